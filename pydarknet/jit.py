@@ -1,0 +1,131 @@
+"""One scalar source for every target.
+
+A `@scalar` function is plain Python. The reference backend calls it as it is, so prints and
+breakpoints work. Numba compiles it into whichever CPU kernel calls it, and the CUDA backend
+translates it. It may use numbers, named tuples, flat arrays, other `@scalar` functions and the
+maths below.
+"""
+
+import hashlib
+import logging
+import math
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated, Any, TypeVar
+
+import numba
+import numpy as np
+from numba.core import event
+from numba.extending import overload, register_jitable
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+Floats = Annotated[Any, "float32"]  # a flat array in Python, a bare pointer once compiled
+Ints = Annotated[Any, "int32"]
+
+# Fused multiply-add is the only liberty taken: sums keep their order, and NaN stays NaN.
+OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
+
+# A loop whose turns are independent, but for `+=` on a number. A GPU shares them among its threads.
+prange = range
+float32 = np.float32
+
+
+def scalar(function: F) -> F:
+    """Let compiled code call `function`, and leave it plain for Python."""
+    return register_jitable(forceinline=True, _nrt=False, **OPTIONS)(function)
+
+
+def compiled(function: F) -> F:
+    """Compile `function` for calls from Python: on first use, cached on disk, free of the GIL."""
+    function.__qualname__ += f"_{fingerprint(function)}"
+    return numba.njit(cache=True, nogil=True, **OPTIONS)(function)
+
+
+def fingerprint(function: Callable[..., Any]) -> str:
+    """A digest of the function's file, and of every file of ours that it draws on.
+
+    Numba's cache does not notice an edit to a callee in another file. With this digest in the
+    caller's name, such an edit gives the caller a new cache entry.
+    """
+    modules = {function.__module__}
+    pending = [function.__globals__]
+    while pending:
+        for value in list(pending.pop().values()):
+            name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+            if isinstance(name, str) and name.startswith("pydarknet.") and name not in modules:
+                modules.add(name)
+                pending.append(vars(sys.modules[name]))
+    return hashlib.sha256(b"".join(_source(name) for name in sorted(modules))).hexdigest()[:12]
+
+
+@cache
+def _source(module: str) -> bytes:
+    return Path(str(sys.modules[module].__file__)).read_bytes()
+
+
+class _Announcer(event.Listener):
+    """Explains the wait, once, when Numba finds no cached code for a function of ours."""
+
+    announced = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.announced and started.data["dispatcher"].py_func.__module__.startswith("pydarknet."):
+            self.announced = True
+            logging.getLogger("pydarknet").info("Compiling for this processor; later runs reuse the result.")
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
+
+
+# Maths for scalar functions. In Python these take numbers and NumPy or CuPy arrays alike.
+# backends/cpu/vector.py extends them to SIMD vectors.
+
+
+def exp(x: Any) -> Any:
+    return np.exp(x)
+
+
+def log(x: Any) -> Any:
+    return np.log(x)
+
+
+def sqrt(x: Any) -> Any:
+    return np.sqrt(x)
+
+
+def floor(x: Any) -> Any:
+    return np.floor(x)
+
+
+def atan(x: Any) -> Any:
+    return np.arctan(x)
+
+
+def where(condition: Any, a: Any, b: Any) -> Any:
+    """`a if condition else b`, lane by lane."""
+    return np.where(condition, a, b)
+
+
+def _compile_as(function: Callable[[Any], Any], native: Callable[[Any], Any]) -> None:
+    @overload(function, jit_options=OPTIONS)
+    def on_numbers(x: Any) -> Any:
+        return (lambda x: native(x)) if isinstance(x, numba.types.Number) else None
+
+
+_compile_as(exp, math.exp)
+_compile_as(log, math.log)
+_compile_as(sqrt, math.sqrt)
+_compile_as(floor, np.floor)
+_compile_as(atan, math.atan)
+
+
+@overload(where, jit_options=OPTIONS)
+def _where_on_numbers(condition: Any, a: Any, b: Any) -> Any:
+    return (lambda condition, a, b: a if condition else b) if condition == numba.boolean else None

@@ -1,0 +1,98 @@
+"""The [net] section: input size, optimiser, learning-rate policy and colour augmentation."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from pydarknet.formats.cfg import Section
+
+POLICIES = ("constant", "step", "steps", "exp", "poly", "sigmoid", "random")
+
+# C reads these for classifiers and recurrent nets only. Its detector ignores them too.
+UNUSED_KEYS = ("angle", "aspect", "min_crop", "max_crop", "min_ratio", "max_ratio", "center", "inputs")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Names and defaults are those of C's `parse_net_options`."""
+
+    section: Section
+    width: int
+    height: int
+    channels: int
+    batch: int  # images per update: a whole number of subdivisions
+    subdivisions: int
+
+    learning_rate: float
+    momentum: float
+    decay: float
+    adam: bool
+    b1: float
+    b2: float
+    eps: float
+
+    max_batches: int
+    burn_in: int
+    policy: str
+    power: float
+    gamma: float
+    step: int
+    scale: float
+    steps: tuple[int, ...]
+    scales: tuple[float, ...]
+
+    hue: float
+    saturation: float
+    exposure: float
+
+    @classmethod
+    def read(cls, section: Section) -> Self:
+        if section.kind not in ("net", "network"):
+            raise section.error("a cfg must begin with [net]")
+        section.ignore(*UNUSED_KEYS, "random", "notruth")
+        section.refuse(time_steps=1, clip=0)
+
+        batch = section.integer("batch", 1, low=1)
+        subdivisions = section.integer("subdivisions", 1, low=1)
+        policy = section.choice("policy", POLICIES, "constant")
+        steps, scales = section.integers("steps", ()), section.numbers("scales", ())
+        if policy == "steps" and not 0 < len(steps) <= len(scales):
+            raise section.error(
+                f"policy=steps needs a scale for each step, got {len(steps)} steps and {len(scales)} scales; "
+                "write for example steps=400000,450000 and scales=.1,.1",
+                "policy",
+            )
+        return cls(
+            section=section,
+            width=section.integer("width", low=1),
+            height=section.integer("height", low=1),
+            channels=section.integer("channels", low=1),
+            batch=batch - batch % subdivisions,
+            subdivisions=subdivisions,
+            learning_rate=section.number("learning_rate", 0.001, low=0),
+            momentum=section.number("momentum", 0.9, low=0, high=1),
+            decay=section.number("decay", 0.0001, low=0),
+            adam=bool(section.integer("adam", 0)),
+            b1=section.number("b1", 0.9, low=0, high=1),
+            b2=section.number("b2", 0.999, low=0, high=1),
+            eps=section.number("eps", 1e-7, low=0),
+            max_batches=section.integer("max_batches", 0, low=0),
+            burn_in=section.integer("burn_in", 0, low=0),
+            policy=policy,
+            power=section.number("power", 4.0),
+            gamma=section.number("gamma", 1.0),
+            step=section.integer("step", 1, low=1),
+            scale=section.number("scale", 1.0),
+            steps=steps,
+            scales=scales[: len(steps)],
+            hue=section.number("hue", 0.0, low=0, high=1),
+            saturation=section.number("saturation", 1.0, low=0),
+            exposure=section.number("exposure", 1.0, low=0),
+        )
+
+    def require_trainable(self) -> None:
+        """Detection ignores `batch`, so a cfg that leaves no image for a subdivision fails only here."""
+        if self.batch == 0:
+            raise self.section.error(
+                f"subdivisions={self.subdivisions} is more than batch; raise batch or lower subdivisions",
+                "subdivisions",
+            )
