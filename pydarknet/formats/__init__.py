@@ -1,0 +1,1 @@
+"""Darknet's files: .cfg, .data, .names, image lists, labels and .weights."""

@@ -1,0 +1,160 @@
+"""What every format needs: finding a file, decoding its text, telling its kind, and replacing it safely."""
+
+import logging
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import webencodings
+
+from pydarknet.errors import DarknetError
+
+log = logging.getLogger("pydarknet")
+
+StrPath = str | os.PathLike[str]
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+BUNDLE = _PACKAGE / "cfg" if (_PACKAGE / "cfg").is_dir() else _PACKAGE.parent / "cfg"  # wheel, or checkout
+
+MIB = 1 << 20
+
+# Three small int32 open every weights file: major, minor and revision.
+WEIGHTS_START = re.compile(rb"(.[\0-\3]\0\0){3}", re.DOTALL)
+
+_BINARY_KINDS = {
+    "a .weights file": WEIGHTS_START,
+    "an image": re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|II\*\0|MM\0\*|BM....\0|RIFF....WEBP", re.DOTALL),
+    "an archive or a PyTorch checkpoint": re.compile(rb"PK\x03\x04|\x1f\x8b|\x80[\2-\5]"),
+}
+_TEXT_KINDS = {
+    "an empty file": r"\A\s*\Z",
+    "binary data (or UTF-16 without a byte-order mark)": r"\0",
+    "a web page (a download gone wrong: fetch the raw file)": r"\A\s*<(!doctype|html|head|\?xml.*\s*<error)",
+    "a Git LFS pointer (`git lfs pull` fetches the real file)": r"\Aversion https://git-lfs",
+    "a .cfg file": r"^\s*\[\s*(net|network|convolutional)\s*\]",
+    "a .data file": r"^\s*(train|valid|names|backup)\s*=",
+    "a list of images": r"\A\s*.+\.(jpe?g|png|bmp|tiff?|webp)\W*$",
+}
+
+
+def decode(data: bytes) -> str:
+    """UTF-8, or what a byte-order mark says. Other bytes survive as escapes, as they do in file names."""
+    return webencodings.decode(data, webencodings.UTF8, errors="surrogateescape")[0]
+
+
+def read_lines(path: StrPath, expected: str, error: type[DarknetError], limit: int) -> list[str]:
+    """A text file's lines, stripped. Blank ones stay, so that line n is at index n − 1.
+
+    `expected` names the kind of file for messages, and `limit` is its largest size in bytes.
+    """
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path for each label file is slow)
+            too_large = os.fstat(file.fileno()).st_size > limit
+            data = b"" if too_large else file.readall()
+        text = decode(data)
+    except (OSError, ValueError) as cause:
+        raise error(f"cannot read {path}: {reason(cause)}") from None
+    if too_large:
+        raise error(f"{wrong_kind(path, expected)}, and it is over the limit of {limit // MIB} MiB")
+    if "\0" in text:
+        raise error(wrong_kind(path, expected))
+    text = text.replace("\ufeff", "")  # files that were joined keep their marks
+    return [line.strip() for line in text.replace("\r\n", "\n").replace("\r", "\n").split("\n")]
+
+
+def reason(cause: Exception) -> str:
+    """Why a call failed, without the error number and path that OSError adds."""
+    return str(getattr(cause, "strerror", None) or cause)
+
+
+def looks_like(path: StrPath) -> str:
+    """What a file seems to be from its first bytes, such as "a .cfg file". For messages."""
+    try:
+        with Path(path).open("rb") as file:
+            start = file.read(4096)
+        for kind, signature in _BINARY_KINDS.items():
+            if signature.match(start):
+                return kind
+        text = decode(start)
+    except OSError as cause:
+        return f"no readable file ({reason(cause)})"
+    except ValueError:
+        return "binary data"
+    for kind, pattern in _TEXT_KINDS.items():
+        if re.search(pattern, text, re.IGNORECASE | re.MULTILINE):
+            return kind
+    return "text"
+
+
+def wrong_kind(path: StrPath, expected: str) -> str:
+    """The message for a file that was given in the place of another."""
+    return f"{path} should be {expected}, but it looks like {looks_like(path)}"
+
+
+def clean_path(text: str) -> str:
+    """A path as someone typed or pasted it, without quotes and with forward slashes."""
+    if len(text) > 1 and text[0] + text[-1] in ('""', "''", "“”", "‘’"):
+        text = text[1:-1].strip()
+    text = text.replace("\\", "/")
+    return os.path.expanduser(text) if text.startswith("~") else text  # noqa: PTH111 (this one never raises)
+
+
+def find_file(name: StrPath) -> Path:
+    """`name` if it exists. A bare name is also looked for in ./cfg/, and it or cfg/NAME in the bundle."""
+    path = Path(name)
+    if not exists(path):
+        path = Path(clean_path(os.fspath(name)))
+    searched = path.parent in (Path(), Path("cfg"))
+    places = [path, Path("cfg", path.name), BUNDLE / path.name] if searched else [path]
+    for place in places:
+        if exists(place):
+            if searched:
+                log.info("Using %s", place)
+            return place
+    elsewhere = f" in the working folder, in cfg/ or among the bundled files ({BUNDLE})" if searched else ""
+    raise DarknetError(f"cannot find {name}{elsewhere}")
+
+
+def exists(path: StrPath) -> bool:
+    """Unlike `Path.exists`, false for text that is too long to be a path or leads through a closed folder."""
+    return os.access(path, os.F_OK)
+
+
+@contextmanager
+def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole and on the disk. Until then the old one stays.
+
+    Only a killed process leaves anything behind, as `.NAME.*.tmp`.
+    """
+    path = Path(path)
+    draft = path.parent / f".{path.name}.{secrets.token_hex(4)}.tmp"
+    try:
+        if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
+            with path.open("wb") as file:
+                yield file
+            return
+        with draft.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+        _sync_folder(path.parent)
+    except OSError as cause:
+        raise DarknetError(f"cannot write {path}: {reason(cause)}") from cause
+    finally:
+        if exists(draft):
+            draft.unlink()
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a rename survive a power cut, where the system can: Windows and some network mounts cannot."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,84 @@
+"""Darknet's .weights: a header, then every layer's float32 parameters with nothing between them.
+
+    int32 major, minor, revision
+    seen, the number of images trained on: 64 bits from version 0.2 on, 32 bits before
+
+All is little-endian. Only the cfg tells where one layer's numbers end.
+"""
+
+import os
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from pydarknet.errors import WeightsError
+from pydarknet.formats.files import WEIGHTS_START, StrPath, atomic_write, reason, wrong_kind
+
+FLOAT = np.dtype("<f4")
+VERSION = struct.Struct("<3i")
+MAX_BYTES = 16 << 30
+
+
+class Header(NamedTuple):
+    version: tuple[int, int, int]
+    seen: int
+
+    @property
+    def size(self) -> int:
+        """Its length in the file: 16 or 20 bytes."""
+        major, minor, _ = self.version
+        return 20 if 10 * major + minor >= 2 and major < 1000 and minor < 1000 else 16
+
+
+def read_header(path: StrPath) -> tuple[Header, int]:
+    """The header and the number of floats after it, which are not read."""
+    with _opened(path) as file:
+        return _read_header(file, path)
+
+
+def read_weights(path: StrPath) -> tuple[Header, np.ndarray]:
+    """The header, and all parameters as one flat float32 array."""
+    with _opened(path) as file:
+        header, count = _read_header(file, path)
+        return header, np.fromfile(file, FLOAT, count)
+
+
+def write_weights(path: StrPath, header: Header, arrays: Iterable[np.ndarray]) -> None:
+    """Write the arrays one after another. `path` holds the old file until the new one is whole."""
+    with atomic_write(path) as file:
+        file.write(VERSION.pack(*header.version))
+        file.write(int(header.seen).to_bytes(header.size - VERSION.size, "little"))
+        for array in arrays:
+            file.write(np.ascontiguousarray(array, FLOAT).data)
+
+
+@contextmanager
+def _opened(path: StrPath) -> Iterator[BinaryIO]:
+    try:
+        with Path(path).open("rb") as file:
+            yield file
+    except OSError as cause:
+        raise WeightsError(f"cannot read {path}: {reason(cause)}") from None
+
+
+def _read_header(file: BinaryIO, path: StrPath) -> tuple[Header, int]:
+    size = os.fstat(file.fileno()).st_size
+    start = file.read(VERSION.size)
+    if not WEIGHTS_START.match(start):
+        raise WeightsError(f"{wrong_kind(path, 'a .weights file')}, {size:,} bytes long")
+    if size > MAX_BYTES:
+        raise WeightsError(f"{path} has {size:,} bytes, over the limit of {MAX_BYTES >> 30} GiB for weights")
+
+    header = Header(VERSION.unpack(start), seen=0)
+    count, spare = divmod(size - header.size, FLOAT.itemsize)
+    if count < 0 or spare:
+        raise WeightsError(
+            f"{path} is cut short: its {size:,} bytes are not a {header.size}-byte header and whole "
+            "4-byte floats. A download or a copy was probably interrupted; get the file again"
+        )
+    seen = int.from_bytes(file.read(header.size - VERSION.size), "little")
+    return header._replace(seen=seen), count
