@@ -26,6 +26,9 @@ class Dialect:
     letterbox: bool = True  # keep a picture's aspect at detection; otherwise stretch it
     thresh: float = 0.5  # the default of -thresh
     dropout: float = 0.5  # the default of [dropout] probability
+    backup_suffix: str = ".backup"  # the checkpoint that training keeps replacing
+    random_sides: range = range(320, 608 + 1, 32)  # the squares that random=1 trains on
+    largest_for: int = 200  # random=1 ends with this many iterations at the largest size
 
 
 PJREDDIE = Dialect("pjreddie")

@@ -142,7 +142,7 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
-        _sync_folder(path.parent)
+        sync_folder(path.parent)
     except OSError as cause:
         raise DarknetError(f"cannot write {path}: {reason(cause)}") from cause
     finally:
@@ -150,7 +150,7 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
             draft.unlink()
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     """Make a rename survive a power cut, where the system can: Windows and some network mounts cannot."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
