@@ -52,7 +52,7 @@ def read_lines(path: StrPath, expected: str, error: type[DarknetError], limit: i
     `expected` names the kind of file for messages, and `limit` is its largest size in bytes.
     """
     try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path for each label file is slow)
+        with open(path, "rb", buffering=0) as file:
             too_large = os.fstat(file.fileno()).st_size > limit
             data = b"" if too_large else file.readall()
         text = decode(data)
@@ -100,7 +100,7 @@ def clean_path(text: str) -> str:
     if len(text) > 1 and text[0] + text[-1] in ('""', "''", "“”", "‘’"):
         text = text[1:-1].strip()
     text = text.replace("\\", "/")
-    return os.path.expanduser(text) if text.startswith("~") else text  # noqa: PTH111 (this one never raises)
+    return os.path.expanduser(text) if text.startswith("~") else text
 
 
 def find_file(name: StrPath) -> Path:

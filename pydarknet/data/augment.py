@@ -1,0 +1,94 @@
+"""C's `load_data_detection`: jitter the aspect, place on grey, distort the colours, and flip.
+
+`draw` makes a sample's random choices. `render` and `move_truths` only carry them out.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pydarknet.data.pixels import distort, resample
+
+MIN_SIDE = 0.001  # C drops a box that is thinner than this part of the input
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    jitter: float  # each side changes by up to this part, before the picture is scaled to fit
+    hue: float  # the largest shift, in turns
+    saturation: float  # the largest factor, up or down
+    exposure: float
+    max_boxes: int | None
+
+
+class Draw(NamedTuple):
+    """One sample's choices. The picture's place is in pixels of the input, after any flip."""
+
+    left: int
+    top: int
+    width: int
+    height: int
+    flip: bool
+    hue: float
+    saturation: float
+    exposure: float
+    order: np.ndarray  # which truths are kept, shuffled: of two that share a slot, the later one wins
+
+
+def draw(
+    rng: np.random.Generator,
+    augmentation: Augmentation,
+    image_size: tuple[int, int],
+    net_size: tuple[int, int],
+    boxes: int,
+) -> Draw:
+    """Sizes are (width, height). Unlike C, this fits both sides of a net that is not square."""
+    net_w, net_h = net_size
+    w, h = (max(side * (1 + augmentation.jitter * rng.uniform(-1, 1)), 1) for side in image_size)
+    if w * net_h < h * net_w:
+        w, h = net_h * w / h, net_h
+    else:
+        w, h = net_w, net_w * h / w
+    width, height = max(int(w), 1), max(int(h), 1)
+    return Draw(
+        left=int(rng.random() * (net_w - width + 1)),
+        top=int(rng.random() * (net_h - height + 1)),
+        width=width,
+        height=height,
+        flip=rng.random() < 0.5,
+        hue=augmentation.hue * rng.uniform(-1, 1),
+        saturation=_factor(rng, augmentation.saturation),
+        exposure=_factor(rng, augmentation.exposure),
+        order=rng.permutation(boxes)[: augmentation.max_boxes],
+    )
+
+
+def _factor(rng: np.random.Generator, largest: float) -> float:
+    """C's `rand_scale`: uniform between 1 and `largest`, and inverted half of the time."""
+    factor = 1 + (largest - 1) * rng.random()
+    return factor if rng.random() < 0.5 else 1 / factor
+
+
+def render(image: np.ndarray, choices: Draw, out: np.ndarray) -> None:
+    """C's `place_image`, `distort_image` and `flip_image`, into `out`: (C, H, W) contiguous float32."""
+    xs, ys = _positions(image.shape[1], choices.width), _positions(image.shape[0], choices.height)
+    resample(image, xs[::-1].copy() if choices.flip else xs, ys, out, choices.left, choices.top)
+    distort(out, choices.hue, choices.saturation, choices.exposure)
+
+
+def _positions(source: int, count: int) -> np.ndarray:
+    """Where `place_image` samples. Detection's `resize_image` differs: it ends on the last pixel."""
+    return np.arange(count, dtype=np.float32) / np.float32(count) * np.float32(source)
+
+
+def move_truths(truths: np.ndarray, choices: Draw, net_size: tuple[int, int]) -> np.ndarray:
+    """Rows of class, x, y, w, h, from fractions of the picture to fractions of the input."""
+    net_w, net_h = net_size
+    moved = truths[choices.order]
+    if choices.flip:
+        moved[:, 1] = 1 - moved[:, 1]
+    scale_x, scale_y = choices.width / net_w, choices.height / net_h
+    moved *= (1, scale_x, scale_y, scale_x, scale_y)
+    moved += (0, choices.left / net_w, choices.top / net_h, 0, 0)
+    return moved[np.minimum(moved[:, 3], moved[:, 4]) >= MIN_SIDE]

@@ -1,0 +1,107 @@
+"""A list of images with their labels, read and checked before any long work starts."""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from pydarknet.data.images import read_image
+from pydarknet.data.survey import Survey
+from pydarknet.errors import DataError
+from pydarknet.formats.data import read_list
+from pydarknet.formats.files import StrPath
+
+log = logging.getLogger("pydarknet")
+
+MAX_NAMED = 20  # unreadable images that `scan` names
+MAX_CLASSES_SHOWN = 100
+
+
+@dataclass(eq=False, repr=False)
+class Dataset:
+    """Every entry of the list, in order. An unreadable image keeps its place and its boxes."""
+
+    list_path: Path
+    paths: list[Path]
+    classes: int
+    boxes: np.ndarray  # (total, 5) float32, image after image
+    starts: np.ndarray  # image i has boxes[starts[i] : starts[i + 1]]
+    pixels: int  # in all images together
+    notes: Counter[str]  # what was made of odd files and rows, and how often
+    unreadable: dict[Path, str]  # with the message for each
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def truths(self, index: int) -> np.ndarray:
+        """(n, 5) float32: class, x, y, w, h. A copy."""
+        return self.boxes[self.starts[index] : self.starts[index + 1]].copy()
+
+    def image(self, index: int, channels: int = 3) -> np.ndarray | None:
+        """The decoded image, or None if it is unreadable. That is logged once, from whichever thread."""
+        path = self.paths[index]
+        if path in self.unreadable:
+            return None
+        try:
+            return read_image(path, channels)
+        except DataError as error:
+            with self._lock:
+                if path not in self.unreadable:
+                    self.unreadable[path] = str(error)
+                    log.warning("%s; it is skipped", error)
+            return None
+
+    def summary(self, names: Sequence[str] | None = None) -> str:
+        """Images, backgrounds, boxes per class, and what was dropped or changed."""
+        backgrounds = np.count_nonzero(np.diff(self.starts) == 0)
+        counts = np.bincount(self.boxes[:, 0].astype(np.intp), minlength=self.classes)
+        shown = [
+            f"{names[n] if names and n < len(names) else f'class {n}'}: {count:,}"
+            for n, count in enumerate(counts[:MAX_CLASSES_SHOWN])
+        ]
+        if len(counts) > MAX_CLASSES_SHOWN:
+            shown.append(f"others: {counts[MAX_CLASSES_SHOWN:].sum():,}")
+        notes = self.notes + Counter({"unreadable images": len(self.unreadable)})
+        lines = [
+            f"{self.list_path}: {len(self):,} images, {backgrounds:,} backgrounds, {len(self.boxes):,} boxes",
+            f"  boxes per class: {', '.join(shown)}",
+            *(f"  {note}: {count:,}" for note, count in notes.items()),
+        ]
+        return "\n".join(lines)
+
+
+def scan(list_path: StrPath, classes: int | None) -> Dataset:
+    """Read the list, every label file and every image's header. One DataError holds all the problems."""
+    dataset, problems = inspect(list_path, classes)
+    if problems:
+        raise DataError("\n".join(problems))
+    for message in list(dataset.unreadable.values())[:MAX_NAMED]:
+        log.warning("%s; it is skipped", message)
+    if len(dataset.unreadable) > MAX_NAMED:
+        more = len(dataset.unreadable) - MAX_NAMED
+        log.warning("%d more images are unreadable; `pydarknet detector check` names them all", more)
+    return dataset
+
+
+def inspect(list_path: StrPath, classes: int | None) -> tuple[Dataset, list[str]]:
+    """What is usable, and a message for each kind of problem. Only a list that cannot be read raises."""
+    paths = read_list(list_path)
+    survey = Survey(Path(list_path), classes)
+    for path in paths:
+        survey.visit(path)
+    dataset = Dataset(
+        list_path=Path(list_path),
+        paths=paths,
+        classes=classes or 0,
+        boxes=np.frombuffer(survey.boxes, np.float32).reshape(-1, 5),
+        starts=np.frombuffer(survey.starts, np.int64),
+        pixels=survey.pixels,
+        notes=survey.notes,
+        unreadable=survey.unreadable,
+    )
+    return dataset, survey.problems()

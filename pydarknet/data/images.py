@@ -1,0 +1,109 @@
+"""Images: decoding, encoding, and C's ways of fitting one to a network's input.
+
+An image is (H, W, C) uint8 RGB. A network's input is planar, (C, H, W) float32 in 0..1.
+"""
+
+from pathlib import Path
+from typing import BinaryIO
+
+import cv2
+import imagesize
+import numpy as np
+
+from pydarknet.data.pixels import resample
+from pydarknet.errors import DataError
+from pydarknet.formats.files import MIB, StrPath, atomic_write, looks_like, reason
+
+MAX_PIXELS = 1 << 28
+MAX_BYTES = 2000 * MIB
+
+_DECODE_AS = {1: cv2.IMREAD_GRAYSCALE, 3: cv2.IMREAD_COLOR}  # both give 8 bits and apply EXIF rotation
+
+
+def require_channels(channels: int) -> None:
+    if channels not in _DECODE_AS:
+        raise DataError(f"image files give 1 or 3 channels, but the cfg asks for {channels}; set channels=3")
+
+
+def read_image(path: StrPath, channels: int = 3) -> np.ndarray:
+    """The picture as a viewer shows it. Its format is told by its content, not by its suffix."""
+    require_channels(channels)
+    try:
+        with Path(path).open("rb") as file:
+            _pixels_in_header(file, path)
+            file.seek(0)
+            data = np.frombuffer(file.read(), np.uint8)
+        image = cv2.imdecode(data, _DECODE_AS[channels])
+    except (OSError, ValueError) as cause:
+        raise DataError(f"cannot read the image {path}: {reason(cause)}") from None
+    except cv2.error:
+        image = None
+    if image is None:
+        kind = looks_like(path)
+        why = "it is damaged or cut short" if kind == "an image" else f"it looks like {kind}"
+        raise DataError(f"cannot read the image {path}: {why}")
+    return image[:, :, None] if channels == 1 else cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)
+
+
+def count_pixels(path: StrPath) -> int:
+    """Width times height, from the header alone where that is enough. Raises as `read_image` does."""
+    try:
+        with Path(path).open("rb") as file:
+            pixels = _pixels_in_header(file, path)
+    except (OSError, ValueError):
+        pixels = 0
+    return pixels or read_image(path, channels=1).size
+
+
+def _pixels_in_header(file: BinaryIO, path: StrPath) -> int:
+    """0 if the header does not tell. Refuses a picture past the limits before anything is allocated."""
+    if file.seek(0, 2) > MAX_BYTES:
+        raise DataError(f"cannot read the image {path}: it is over the limit of {MAX_BYTES // MIB} MiB")
+    file.seek(0)
+    width, height = imagesize.get(file, exif_rotation=False)
+    pixels = int(max(width, 0) * max(height, 0))
+    if pixels > MAX_PIXELS:
+        raise DataError(
+            f"cannot read the image {path}: {width}x{height} is over the limit of {MAX_PIXELS:,} pixels; "
+            "scale it down or cut it into tiles"
+        )
+    return pixels
+
+
+def write_image(path: StrPath, rgb: np.ndarray) -> None:
+    """Save an (H, W, 3) or (H, W, 1) uint8 image, in the format that the suffix names."""
+    bgr = np.ascontiguousarray(rgb[:, :, ::-1])
+    try:
+        done, encoded = cv2.imencode(Path(path).suffix, bgr)
+    except cv2.error:
+        done = False
+    if not done:
+        raise DataError(
+            f"cannot write {path}: that format is unknown or cannot hold the image; use .jpg or .png"
+        )
+    with atomic_write(path) as file:
+        file.write(encoded.data)
+
+
+def letterbox_size(image_w: int, image_h: int, net_w: int, net_h: int) -> tuple[int, int]:
+    """The largest size with the image's aspect that fits the net, rounded down as in C."""
+    if net_w * image_h < net_h * image_w:
+        return net_w, max(image_h * net_w // image_w, 1)
+    return max(image_w * net_h // image_h, 1), net_h
+
+
+def fit_image(image: np.ndarray, out: np.ndarray, letterbox: bool) -> None:
+    """Fill `out` as C's `letterbox_image` does, or as its `resize_image`, which stretches."""
+    image_h, image_w, _ = image.shape
+    _, net_h, net_w = out.shape
+    w, h = letterbox_size(image_w, image_h, net_w, net_h) if letterbox else (net_w, net_h)
+    xs, ys = _corner_to_corner(image_w, w), _corner_to_corner(image_h, h)
+    resample(image, xs, ys, out, left=(net_w - w) // 2, top=(net_h - h) // 2)
+
+
+def _corner_to_corner(source: int, count: int) -> np.ndarray:
+    """`count` even steps from the first pixel's centre to the last one's, rounded as C rounds them."""
+    step = np.float32(source - 1) / np.float32(max(count - 1, 1))
+    positions = np.arange(count, dtype=np.float32) * step
+    positions[-1] = source - 1  # C does this for columns only, so its last row sometimes comes out black
+    return positions

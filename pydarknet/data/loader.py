@@ -1,0 +1,108 @@
+"""Training batches, each prepared by threads while the one before it is in use."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
+
+import numpy as np
+
+from pydarknet.data.augment import Augmentation, draw, move_truths, render
+from pydarknet.data.dataset import Dataset
+from pydarknet.data.images import require_channels
+from pydarknet.errors import DataError
+
+CACHE_BYTES = 1 << 30  # a data set that fits in this is decoded only once
+MAX_THREADS = 16
+STREAM = 0x10AD  # keeps these random numbers apart from others that come from the same seed
+
+Batch = tuple[np.ndarray, list[np.ndarray]]
+
+
+class Loader:
+    """Iterates over (images, truths) for iterations `start` + 1 to `stop`. Use it in a `with` block.
+
+    images     (batch, C, H, W) float32, where (W, H) = size(iteration). The caller may keep it
+    truths     for each image, an (n, 5) array of class, x, y, w, h
+    positions  the part of each batch to produce; by default all of it
+
+    Images are drawn with replacement, as in C. A sample depends only on the seed, the iteration
+    and its position in the batch. What a thread raises is raised again by `next`.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        augmentation: Augmentation,
+        *,
+        batch: int,
+        channels: int,
+        seed: int,
+        size: Callable[[int], tuple[int, int]],
+        start: int,
+        stop: int,
+        positions: range | None = None,
+    ) -> None:
+        require_channels(channels)
+        self.dataset = dataset
+        self.augmentation = augmentation
+        self.channels = channels
+        self.seed = seed
+        self.size = size
+        self.positions = range(batch) if positions is None else positions
+
+        self._distinct = len(set(dataset.paths))
+        self._caching = dataset.pixels * channels <= CACHE_BYTES
+        self._cache: dict[int, np.ndarray] = {}
+        self._pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS), "loader")
+        self._iterations = iter(range(start + 1, stop + 1))
+        self._pending = self._begin_batch()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._pending = None
+        self._pool.shutdown(cancel_futures=True)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Batch:
+        if self._pending is None:
+            raise StopIteration
+        images, samples = self._pending
+        truths = [sample.result() for sample in samples]
+        self._pending = self._begin_batch()
+        return images, truths
+
+    def _begin_batch(self) -> tuple[np.ndarray, list[Future[np.ndarray]]] | None:
+        iteration = next(self._iterations, None)
+        if iteration is None:
+            return None
+        width, height = self.size(iteration)
+        images = np.empty((len(self.positions), self.channels, height, width), np.float32)
+        places = zip(self.positions, images, strict=True)
+        return images, [self._pool.submit(self._sample, iteration, position, out) for position, out in places]
+
+    def _sample(self, iteration: int, position: int, out: np.ndarray) -> np.ndarray:
+        """Render one image into `out`, and return its truths."""
+        rng = np.random.default_rng((STREAM, self.seed, iteration, position))
+        image, truths = self._pick(rng)
+        net_size = out.shape[2], out.shape[1]
+        choices = draw(rng, self.augmentation, (image.shape[1], image.shape[0]), net_size, len(truths))
+        render(image, choices, out)
+        return move_truths(truths, choices, net_size)
+
+    def _pick(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """A random image and its truths. An unreadable one costs one draw, whether it was known or not."""
+        while len(self.dataset.unreadable) < self._distinct:
+            index = int(rng.integers(len(self.dataset)))
+            image = self._cache.get(index)
+            if image is None:
+                image = self.dataset.image(index, self.channels)
+            if image is not None:
+                if self._caching:
+                    self._cache[index] = image
+                return image, self.dataset.truths(index)
+        raise DataError(f"none of the {len(self.dataset):,} images in {self.dataset.list_path} can be read")

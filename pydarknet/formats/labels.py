@@ -1,0 +1,135 @@
+"""Label files: one for each image, with a row `class x y w h` for each box.
+
+x and y are the box's centre. All four are fractions of the image's width or height.
+"""
+
+import math
+import os
+import re
+from enum import Enum
+from typing import NamedTuple
+
+from pydarknet.errors import DataError
+from pydarknet.formats.data import MAX_CLASSES
+from pydarknet.formats.files import MIB, StrPath, read_lines
+
+MAX_BYTES = 16 * MIB
+MAX_BOXES = 100_000
+
+IMAGE_FOLDERS = ("images", "JPEGImages", "raw")
+SLACK = 0.25  # how far a centre or a side may pass 0..1 and still count as a fraction
+ROUNDING = 1e-4  # an edge this close to the image's is on it
+
+NUMERIC = re.compile(r"[0-9eE.,;+\-\s]*")
+
+Box = tuple[float, float, float, float, float]
+
+
+class Remark(Enum):
+    """What was done about a row that needed it, as the scan's summary says it."""
+
+    POLYGON = "polygons taken as their enclosing boxes"
+    CLIPPED = "boxes clipped to the image"
+    EMPTY = "boxes of zero size dropped"
+
+
+class Fault(Enum):
+    """Why a row cannot be used, and the remedy."""
+
+    UNREADABLE = (
+        "that cannot be read; write `class x y w h`, five numbers, or a class and a polygon's x y pairs"
+    )
+    CLASS = "with a class id that is not a whole number from 0 up; the class comes first in a row"
+    PIXELS = "in pixels or per cent; divide x and w by the image's width, and y and h by its height"
+    NEGATIVE = "with a negative size; w and h are the box's width and height"
+    OUTSIDE = "outside the image; x and y are the box's centre, and all four numbers run from 0 to 1"
+
+
+class Labels(NamedTuple):
+    boxes: list[Box]
+    lines: list[int]  # of each box
+    remarks: list[Remark]
+    faults: list[tuple[Fault, int, str]]  # with the line's number and text
+
+
+def label_folders(image_folder: str) -> list[str]:
+    """Where labels may be: beside the images, or under labels/ in place of the last of IMAGE_FOLDERS."""
+    for folder in (image_folder, os.path.abspath(image_folder)):
+        parts = folder.split(os.sep)
+        for at in reversed(range(len(parts))):
+            if parts[at] in IMAGE_FOLDERS:
+                return [image_folder, os.sep.join([*parts[:at], "labels", *parts[at + 1 :]])]
+    return [image_folder]
+
+
+def label_name(image_name: str) -> str:
+    return os.path.splitext(image_name)[0] + ".txt"
+
+
+def read_labels(path: StrPath) -> Labels:
+    """The usable boxes, clipped to the image, and what was amiss. Only a file that is no text raises."""
+    lines = read_lines(path, "a label file", DataError, MAX_BYTES)
+    if len(lines) - lines.count("") > MAX_BOXES:
+        raise DataError(f"{path} is over the limit of {MAX_BOXES:,} boxes for one image")
+    labels = Labels([], [], [], [])
+    for number, line in enumerate(lines, 1):
+        row = line.partition("#")[0].rstrip(",; \t")
+        if not row:
+            continue
+        box = _read_row(row, labels.remarks)
+        if isinstance(box, Fault):
+            labels.faults.append((box, number, line))
+        elif box:
+            labels.boxes.append(box)
+            labels.lines.append(number)
+    return labels
+
+
+def _read_row(row: str, remarks: list[Remark]) -> Box | Fault | None:
+    values = _numbers(row)
+    if len(values) < 5 or len(values) % 2 == 0 or not math.isfinite(sum(values)):
+        return Fault.UNREADABLE
+    class_id = values[0]
+    if not (class_id.is_integer() and 0 <= class_id < MAX_CLASSES):
+        return Fault.CLASS
+    if len(values) == 5:
+        _, x, y, w, h = values
+    else:
+        xs, ys = values[1::2], values[2::2]
+        x, y, w, h = _from_corners(min(xs), min(ys), max(xs), max(ys))
+        remarks.append(Remark.POLYGON)
+
+    if w < 0 or h < 0:
+        return Fault.NEGATIVE
+    left, top, right, bottom = x - w / 2, y - h / 2, x + w / 2, y + h / 2
+    overhang = max(-left, -top, right - 1, bottom - 1)
+    if overhang > ROUNDING and max(x, y, w, h) > 2:
+        return Fault.PIXELS
+    if w == 0 or h == 0:
+        remarks.append(Remark.EMPTY)
+        return None
+    if overhang <= ROUNDING:
+        return class_id, x, y, w, h
+
+    missed = right <= 0 or bottom <= 0 or left >= 1 or top >= 1
+    if missed or min(x, y) < -SLACK or max(x, y, w, h) > 1 + SLACK or x == y == 0:
+        return Fault.OUTSIDE  # x = y = 0 is a corner given for a centre
+    remarks.append(Remark.CLIPPED)
+    return class_id, *_from_corners(max(left, 0), max(top, 0), min(right, 1), min(bottom, 1))
+
+
+def _from_corners(left: float, top: float, right: float, bottom: float) -> tuple[float, float, float, float]:
+    return (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
+
+
+def _numbers(row: str) -> list[float]:
+    """A row's numbers, or none. Commas part exactly five fields; in any other row they are decimal commas."""
+    if not NUMERIC.fullmatch(row):
+        return []
+    fields = row.split(",")
+    if len(fields) != 5 or any(";" in field or len(field.split()) != 1 for field in fields):
+        fields = row.replace(",", ".").split(";" if ";" in row else None)
+    try:
+        return list(map(float, fields))
+    except ValueError:
+        return []
