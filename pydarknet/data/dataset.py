@@ -85,6 +85,8 @@ def scan(list_path: StrPath, classes: int | None) -> Dataset:
     if len(dataset.unreadable) > MAX_NAMED:
         more = len(dataset.unreadable) - MAX_NAMED
         log.warning("%d more images are unreadable; `pydarknet detector check` names them all", more)
+    if len(dataset.boxes) == 0:
+        log.warning("%s: no image has a box", list_path)
     return dataset
 
 

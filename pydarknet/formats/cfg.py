@@ -27,7 +27,7 @@ MAX_NUMBER = 3.4028235e38  # float32
 REQUIRED: Any = object()
 
 # The grammar of one line. C deletes every space, so names may hold them.
-NAME = pp.Regex(r"\w[\w \t.-]*").set_parse_action(lambda found: "".join(found[0].split()).lower())
+NAME = pp.Regex(r"\w[\w\s.-]*").set_parse_action(lambda found: "".join(found[0].split()).lower())
 COMMENT = pp.Regex(r"[#;].*")
 HEADER = pp.Suppress("[") + NAME("kind") + pp.Suppress("]")
 OPTION = NAME("key") + pp.Suppress("=") + pp.Regex(r"[^#;]*")("value")

@@ -15,12 +15,13 @@ MAX_CLASSES = 100_000
 MAX_NAMES_BYTES = 16 * MIB
 MAX_LIST_BYTES = 2048 * MIB
 
-# As in a cfg, but a path may hold # and ;. There a comment needs a space before it, outside any quotes.
-QUOTED = pp.Regex(r""""[^"]*"|'[^']*'""") + pp.Suppress(pp.Opt(","))
-VALUE = pp.Regex(r"\d+(?=[#;])|(?![#;]).+?(?=\s[#;]|$)")
-LINE = pp.Opt(
-    NAME("key") + pp.Suppress("=") + pp.Opt(pp.Combine(QUOTED, adjacent=False) | VALUE)("value")
-) + pp.Opt(COMMENT)
+# As in a cfg, but a path may hold # and ;. They are part of it in quotes, and where they follow it with no
+# space and it plainly goes on: run#2, C#/train.txt, set#a.txt.
+QUOTED = pp.Combine(pp.Regex(r""""[^"]*"|'[^']*'""") + pp.Suppress(pp.Opt(",")), adjacent=False)
+COUNT = pp.Regex(r"\d+(?=[#;][^/\\]*$)")
+PATH = pp.Regex(r"([^#;]|(?<![\s=])[#;](?=\d|.*[/\\]|\S*\.\w))*")
+OPTION = NAME("key") + pp.Suppress("=") + (QUOTED | COUNT | PATH)("value")
+LINE = pp.Opt(OPTION) + pp.Opt(COMMENT)
 
 NOT_UTF8 = re.compile("[\udc80-\udcff]")  # what `decode` makes of such bytes
 

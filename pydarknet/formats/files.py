@@ -3,7 +3,8 @@
 import logging
 import os
 import re
-import secrets
+import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -41,9 +42,9 @@ _TEXT_KINDS = {
 }
 
 
-def decode(data: bytes) -> str:
+def decode(data: bytes, errors: str = "surrogateescape") -> str:
     """UTF-8, or what a byte-order mark says. Other bytes survive as escapes, as they do in file names."""
-    return webencodings.decode(data, webencodings.UTF8, errors="surrogateescape")[0]
+    return webencodings.decode(data, webencodings.UTF8, errors)[0]
 
 
 def read_lines(path: StrPath, expected: str, error: type[DarknetError], limit: int) -> list[str]:
@@ -52,14 +53,15 @@ def read_lines(path: StrPath, expected: str, error: type[DarknetError], limit: i
     `expected` names the kind of file for messages, and `limit` is its largest size in bytes.
     """
     try:
-        with open(path, "rb", buffering=0) as file:
-            too_large = os.fstat(file.fileno()).st_size > limit
-            data = b"" if too_large else file.readall()
+        with open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+            data = b"" if size > limit else file.read(size or limit + 1)
         text = decode(data)
     except (OSError, ValueError) as cause:
         raise error(f"cannot read {path}: {reason(cause)}") from None
-    if too_large:
-        raise error(f"{wrong_kind(path, expected)}, and it is over the limit of {limit // MIB} MiB")
+    if max(size, len(data)) > limit:
+        kind = looks_like(path)
+        raise error(f"{path} is over the limit of {limit // MIB} MiB for {expected}; it looks like {kind}")
     if "\0" in text:
         raise error(wrong_kind(path, expected))
     text = text.replace("\ufeff", "")  # files that were joined keep their marks
@@ -74,16 +76,16 @@ def reason(cause: Exception) -> str:
 def looks_like(path: StrPath) -> str:
     """What a file seems to be from its first bytes, such as "a .cfg file". For messages."""
     try:
-        with Path(path).open("rb") as file:
+        if stat.S_ISFIFO(os.stat(path).st_mode):  # a pipe can be read only once
+            return "text"
+        with open(path, "rb") as file:
             start = file.read(4096)
-        for kind, signature in _BINARY_KINDS.items():
-            if signature.match(start):
-                return kind
-        text = decode(start)
     except OSError as cause:
         return f"no readable file ({reason(cause)})"
-    except ValueError:
-        return "binary data"
+    for kind, signature in _BINARY_KINDS.items():
+        if signature.match(start):
+            return kind
+    text = decode(start, errors="replace")
     for kind, pattern in _TEXT_KINDS.items():
         if re.search(pattern, text, re.IGNORECASE | re.MULTILINE):
             return kind
@@ -99,7 +101,8 @@ def clean_path(text: str) -> str:
     """A path as someone typed or pasted it, without quotes and with forward slashes."""
     if len(text) > 1 and text[0] + text[-1] in ('""', "''", "“”", "‘’"):
         text = text[1:-1].strip()
-    text = text.replace("\\", "/")
+    raw = text.replace("\\", "/").encode(errors="surrogateescape")
+    text = raw.decode(sys.getfilesystemencoding(), "surrogateescape")  # the same bytes on disk in any locale
     return os.path.expanduser(text) if text.startswith("~") else text
 
 
@@ -131,7 +134,7 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
     Only a killed process leaves anything behind, as `.NAME.*.tmp`.
     """
     path = Path(path)
-    draft = path.parent / f".{path.name}.{secrets.token_hex(4)}.tmp"
+    draft = path.parent / f".{path.name}.{os.urandom(4).hex()}.tmp"
     try:
         if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
             with path.open("wb") as file:

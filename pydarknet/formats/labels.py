@@ -73,7 +73,7 @@ def read_labels(path: StrPath) -> Labels:
         raise DataError(f"{path} is over the limit of {MAX_BOXES:,} boxes for one image")
     labels = Labels([], [], [], [])
     for number, line in enumerate(lines, 1):
-        row = line.partition("#")[0].rstrip(",; \t")
+        row = line.partition("#")[0].replace('"', "").rstrip(",; \t")
         if not row:
             continue
         box = _read_row(row, labels.remarks)
