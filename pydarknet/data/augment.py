@@ -79,7 +79,8 @@ def render(image: np.ndarray, choices: Draw, out: np.ndarray) -> None:
 
 def _positions(source: int, count: int) -> np.ndarray:
     """Where `place_image` samples. Detection's `resize_image` differs: it ends on the last pixel."""
-    return np.arange(count, dtype=np.float32) / np.float32(count) * np.float32(source)
+    step = np.float32(source) * (np.float32(1) / np.float32(count))  # rounded as C's -Ofast build does
+    return np.arange(count, dtype=np.float32) * step
 
 
 def move_truths(truths: np.ndarray, choices: Draw, net_size: tuple[int, int]) -> np.ndarray:

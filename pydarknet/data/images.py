@@ -4,7 +4,6 @@ An image is (H, W, C) uint8 RGB. A network's input is planar, (C, H, W) float32 
 """
 
 from pathlib import Path
-from typing import BinaryIO
 
 import cv2
 import imagesize
@@ -28,12 +27,12 @@ def require_channels(channels: int) -> None:
 def read_image(path: StrPath, channels: int = 3) -> np.ndarray:
     """The picture as a viewer shows it. Its format is told by its content, not by its suffix."""
     require_channels(channels)
+    path = Path(path)
     try:
-        with Path(path).open("rb") as file:
-            _pixels_in_header(file, path)
-            file.seek(0)
-            data = np.frombuffer(file.read(), np.uint8)
-        image = cv2.imdecode(data, _DECODE_AS[channels])
+        if path.stat().st_size > MAX_BYTES:
+            raise DataError(f"cannot read the image {path}: it is over the limit of {MAX_BYTES // MIB} MiB")
+        _pixels_in_header(path)
+        image = cv2.imdecode(np.fromfile(path, np.uint8), _DECODE_AS[channels])
     except (OSError, ValueError) as cause:
         raise DataError(f"cannot read the image {path}: {reason(cause)}") from None
     except cv2.error:
@@ -45,22 +44,14 @@ def read_image(path: StrPath, channels: int = 3) -> np.ndarray:
     return image[:, :, None] if channels == 1 else cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)
 
 
-def count_pixels(path: StrPath) -> int:
+def count_pixels(path: Path) -> int:
     """Width times height, from the header alone where that is enough. Raises as `read_image` does."""
-    try:
-        with Path(path).open("rb") as file:
-            pixels = _pixels_in_header(file, path)
-    except (OSError, ValueError):
-        pixels = 0
-    return pixels or read_image(path, channels=1).size
+    return _pixels_in_header(path) or read_image(path, channels=1).size
 
 
-def _pixels_in_header(file: BinaryIO, path: StrPath) -> int:
-    """0 if the header does not tell. Refuses a picture past the limits before anything is allocated."""
-    if file.seek(0, 2) > MAX_BYTES:
-        raise DataError(f"cannot read the image {path}: it is over the limit of {MAX_BYTES // MIB} MiB")
-    file.seek(0)
-    width, height = imagesize.get(file, exif_rotation=False)
+def _pixels_in_header(path: Path) -> int:
+    """0 if there is no header that tells. Refuses a picture past the limit before anything is allocated."""
+    width, height = imagesize.get(path, exif_rotation=False)
     pixels = int(max(width, 0) * max(height, 0))
     if pixels > MAX_PIXELS:
         raise DataError(

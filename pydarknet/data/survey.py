@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydarknet.data.images import count_pixels
 from pydarknet.errors import DataError
-from pydarknet.formats.files import exists
+from pydarknet.formats.files import exists, looks_like
 from pydarknet.formats.labels import Labels, label_folders, label_name, read_labels
 
 EXAMPLES = 5
@@ -151,11 +151,13 @@ def _judge_unlabelled(name: str, folder: Folder, cases: defaultdict[str, Cases])
 
 def _holds_labels(image_folder: str, places: list[str]) -> bool:
     """Whether an image that is not listed has a label file, or a place has text files and all are empty."""
-    wanted = {label_name(path.name) for path in Path(image_folder).glob("*") if path.suffix != ".txt"}
+    neighbours = {
+        label_name(path.name): path for path in Path(image_folder).glob("*") if path.suffix != ".txt"
+    }
     for place in places:
         texts = [path for path in Path(place).glob("*.txt") if path.is_file()]
-        if any(path.name in wanted for path in texts) or (
-            texts and not any(path.stat().st_size for path in texts)
-        ):
+        if any(looks_like(neighbours[path.name]) == "an image" for path in texts if path.name in neighbours):
+            return True
+        if texts and not any(path.stat().st_size for path in texts):
             return True
     return False

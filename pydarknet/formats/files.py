@@ -108,10 +108,9 @@ def clean_path(text: str) -> str:
 
 def find_file(name: StrPath) -> Path:
     """`name` if it exists. A bare name is also looked for in ./cfg/, and it or cfg/NAME in the bundle."""
-    path = Path(name)
-    if not exists(path):
-        path = Path(clean_path(os.fspath(name)))
-    searched = path.parent in (Path(), Path("cfg"))
+    typed = os.fspath(name) if exists(name) else clean_path(os.fspath(name))
+    path = Path(typed)
+    searched = os.path.dirname(typed) in ("", "cfg")  # ./NAME means this folder alone
     places = [path, Path("cfg", path.name), BUNDLE / path.name] if searched else [path]
     for place in places:
         if exists(place):

@@ -1,0 +1,121 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from resavings import RESAVINGS, seeded
+
+from pydarknet.errors import DataError
+from pydarknet.formats.labels import MAX_BOXES, Fault, Remark, label_folders, label_name, read_labels
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("labels") / "a.txt"
+
+    def read(content):
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_labels(path)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "2 0.5 0.25 0.125 0.5",
+        "2\t.5\t.25\t.125\t.5\t",
+        "2,0.5,0.25,0.125,0.5",
+        "2, 0.5, 0.25, 0.125, 0.5,",
+        "2 0,5 0,25 0,125 0,5",
+        "2\t0,5\t0,25\t0,125\t0,5",
+        "2;0,5;0,25;0,125;0,5",
+        '"2","0.5","0.25","0.125","0.5"',
+        "2.0 5e-1 2.5E-01 +1.25e-1 0.5",
+        "2 0.5 0.25 0.125 0.5  # dog",
+    ],
+)
+def test_every_spelling_gives_the_same_box(read, row):
+    assert read(row) == ([(2, 0.5, 0.25, 0.125, 0.5)], [1], [], [])
+
+
+@pytest.mark.parametrize(
+    ("row", "boxes", "remark"),
+    [
+        ("1 .25 .5 .75 .25 .5 1", [(1, 0.5, 0.625, 0.5, 0.75)], Remark.POLYGON),
+        ("1 .875 .125 .5 .5", [(1, 0.8125, 0.1875, 0.375, 0.375)], Remark.CLIPPED),
+        ("1 .5 .5 0 .1", [], Remark.EMPTY),
+        ("0 0 0 0 0", [], Remark.EMPTY),
+    ],
+)
+def test_odd_rows_are_mended_and_counted(read, row, boxes, remark):
+    labels = read(row)
+    assert (labels.boxes, labels.remarks, labels.faults) == (boxes, [remark], [])
+
+
+@pytest.mark.parametrize(
+    ("row", "fault"),
+    [
+        ("0 320 240 50 60", Fault.PIXELS),
+        ("0 10 10 90 10 50 80", Fault.PIXELS),
+        ("0 .5 .5 -.1 .1", Fault.NEGATIVE),
+        ("0 1.2 .5 .1 .1", Fault.OUTSIDE),
+        ("0 0 0 .3 .3", Fault.OUTSIDE),
+        ("-1 .5 .5 .1 .1", Fault.CLASS),
+        (".5 .5 .1 .1 0", Fault.CLASS),
+        ("dog .5 .5 .1 .1", Fault.UNREADABLE),
+        ("0 .5 .5 .1", Fault.UNREADABLE),
+        ("0 .5 .5 .1 .1 .98", Fault.UNREADABLE),
+        ("0,0,5,0,5,0,1,0,1", Fault.UNREADABLE),
+        ("0 nan .5 .1 .1", Fault.UNREADABLE),
+        ("0 1e999 .5 .1 .1", Fault.UNREADABLE),
+    ],
+)
+def test_a_bad_row_is_a_fault_with_its_line(read, row, fault):
+    labels = read(f"0 .5 .5 .1 .1\n\n{row}\n")
+    assert (len(labels.boxes), labels.faults) == (1, [(fault, 3, row)])
+
+
+def test_too_many_boxes_are_refused(read):
+    with pytest.raises(DataError, match="limit of 100,000 boxes"):
+        read("0 .5 .5 .1 .1\n" * (MAX_BOXES + 1))
+
+
+@pytest.mark.parametrize(
+    ("folder", "other"),
+    [
+        ("/coco/images/train2014", ["/coco/labels/train2014"]),
+        ("/images/VOC2007/JPEGImages", ["/images/VOC2007/labels"]),
+        ("raw", ["labels"]),
+        ("/drawings/my_images", []),
+    ],
+)
+def test_labels_replaces_only_the_last_folder_of_an_exact_name(folder, other):
+    assert label_folders(folder) == [folder, *other]
+
+
+def test_only_the_last_suffix_is_replaced():
+    assert label_name("a.jpg.rf.01.JPEG") == "a.jpg.rf.01.txt"
+
+
+BOXES = st.tuples(st.integers(0, 999), *[st.floats(0.25, 0.75)] * 2, *[st.floats(1e-9, 0.5)] * 2)
+
+
+@seeded
+@given(
+    boxes=st.lists(BOXES, max_size=5),
+    style=st.sampled_from([(" ", "."), ("\t", "."), (",", "."), (", ", "."), (" ", ","), ("\t", ",")]),
+    form=st.sampled_from(list(RESAVINGS)),
+)
+def test_what_is_written_is_read_back(read, boxes, style, form):
+    separator, point = style
+    rows = [separator.join(repr(value).replace(".", point) for value in box) for box in boxes]
+    assert read(RESAVINGS[form]("\n".join(rows))).boxes == boxes
+
+
+@seeded
+@given(row=st.lists(st.floats(-0.5, 1.5) | st.floats(), min_size=4, max_size=6))
+def test_any_numbers_give_a_box_inside_the_image_or_are_accounted_for(read, row):
+    labels = read(" ".join(map(repr, [0, *row])))
+    assert len(labels.boxes) + len(labels.faults) + labels.remarks.count(Remark.EMPTY) == 1
+    for _, x, y, w, h in labels.boxes:
+        assert min(w, h) > 0
+        assert max(abs(x - 0.5) + w / 2, abs(y - 0.5) + h / 2) <= 0.5 + 1.1e-4
