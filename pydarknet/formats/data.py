@@ -19,7 +19,7 @@ MAX_LIST_BYTES = 2048 * MIB
 # space and it plainly goes on: run#2, C#/train.txt, set#a.txt.
 QUOTED = pp.Combine(pp.Regex(r""""[^"]*"|'[^']*'""") + pp.Suppress(pp.Opt(",")), adjacent=False)
 COUNT = pp.Regex(r"\d+(?=[#;][^/\\]*$)")
-PATH = pp.Regex(r"([^#;]|(?<![\s=])[#;](?=\d|.*[/\\]|\S*\.\w))*")
+PATH = pp.Regex(r"([^#;]|(?<![\s=])[#;](?=\d|.{0,255}[/\\]|\S{0,255}\.\w))*")
 OPTION = NAME("key") + pp.Suppress("=") + (QUOTED | COUNT | PATH)("value")
 LINE = pp.Opt(OPTION) + pp.Opt(COMMENT)
 

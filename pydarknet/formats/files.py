@@ -36,8 +36,8 @@ _TEXT_KINDS = {
     "binary data (or UTF-16 without a byte-order mark)": r"\0",
     "a web page (a download gone wrong: fetch the raw file)": r"\A\s*<(!doctype|html|head|\?xml.*\s*<error)",
     "a Git LFS pointer (`git lfs pull` fetches the real file)": r"\Aversion https://git-lfs",
-    "a .cfg file": r"^\s*\[\s*(net|network|convolutional)\s*\]",
-    "a .data file": r"^\s*(train|valid|names|backup)\s*=",
+    "a .cfg file": r"^[ \t]*\[\s*(net|network|convolutional)\s*\]",
+    "a .data file": r"^[ \t]*(train|valid|names|backup)\s*=",
     "a list of images": r"\A\s*.+\.(jpe?g|png|bmp|tiff?|webp)\W*$",
 }
 
