@@ -75,9 +75,12 @@ class Dataset:
         return "\n".join(lines)
 
 
-def scan(list_path: StrPath, classes: int | None) -> Dataset:
-    """Read the list, every label file and every image's header. One DataError holds all the problems."""
-    dataset, problems = inspect(list_path, classes)
+def scan(list_path: StrPath, classes: int | None, *, labels_only: bool = False) -> Dataset:
+    """Read the list, every label file and every image's header. One DataError holds all the problems.
+
+    `labels_only` is for a `difficult` list, whose images are mere names that lead to label files.
+    """
+    dataset, problems = inspect(list_path, classes, labels_only=labels_only)
     if problems:
         raise DataError("\n".join(problems))
     for message in list(dataset.unreadable.values())[:MAX_NAMED]:
@@ -85,15 +88,17 @@ def scan(list_path: StrPath, classes: int | None) -> Dataset:
     if len(dataset.unreadable) > MAX_NAMED:
         more = len(dataset.unreadable) - MAX_NAMED
         log.warning("%d more images are unreadable; `pydarknet detector check` names them all", more)
-    if len(dataset.boxes) == 0:
+    if len(dataset.boxes) == 0 and not labels_only:
         log.warning("%s: no image has a box", list_path)
     return dataset
 
 
-def inspect(list_path: StrPath, classes: int | None) -> tuple[Dataset, list[str]]:
+def inspect(
+    list_path: StrPath, classes: int | None, *, labels_only: bool = False
+) -> tuple[Dataset, list[str]]:
     """What is usable, and a message for each kind of problem. Only a list that cannot be read raises."""
     paths = read_list(list_path)
-    survey = Survey(Path(list_path), classes)
+    survey = Survey(Path(list_path), classes, labels_only)
     for path in paths:
         survey.visit(path)
     dataset = Dataset(

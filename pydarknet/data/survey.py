@@ -38,9 +38,10 @@ class Folder:
 
 
 class Survey:
-    def __init__(self, list_path: Path, classes: int | None) -> None:
+    def __init__(self, list_path: Path, classes: int | None, labels_only: bool) -> None:
         self.list_path = list_path
         self.classes = classes
+        self.labels_only = labels_only
         self.boxes = array("f")
         self.starts = array("q", [0])
         self.pixels = 0
@@ -60,7 +61,7 @@ class Survey:
             )
         folder = self._folders[parent]
         try:
-            self.pixels += count_pixels(image)
+            self.pixels += 0 if self.labels_only else count_pixels(image)
             folder.readable = True
         except DataError as error:
             self.unreadable[image] = str(error)

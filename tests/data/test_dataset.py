@@ -32,6 +32,12 @@ def test_labels_are_found_from_inside_the_image_folder(make_set, monkeypatch):
     assert len(scan("list", 2).truths(0)) == 1
 
 
+def test_a_difficult_list_needs_no_images(make_set, caplog):
+    make_set(["JPEGImages/a.jpg"], {"labels/difficult_a.txt": ROW, "hard.txt": "JPEGImages/difficult_a.jpg"})
+    assert len(scan("hard.txt", 2, labels_only=True).truths(0)) == 1
+    assert not caplog.messages
+
+
 def test_the_summary_counts_what_was_kept_changed_and_dropped(make_set, caplog):
     labels = {"a.txt": ROW + "0 .5 .5 0 0\n1 .95 .5 .2 .2\n0 .1 .1 .2 .1 .2 .2", "b.txt": "", "d.txt": ROW}
     list_path = make_set(["a.jpg", "b.jpg", "c.jpg", "d.jpg"], labels)
