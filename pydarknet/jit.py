@@ -39,6 +39,11 @@ def scalar(function: F) -> F:
     return register_jitable(forceinline=True, _nrt=False, **OPTIONS)(function)
 
 
+def scalar_out_of_line(function: F) -> F:
+    """As `scalar`, for a long function that should not be copied into its callers."""
+    return register_jitable(_nrt=False, **OPTIONS)(function)
+
+
 def compiled(function: F) -> F:
     """Compile `function` for calls from Python: on first use, cached on disk, free of the GIL."""
     function.__qualname__ += f"_{fingerprint(function)}"
@@ -114,7 +119,7 @@ def where(condition: Any, a: Any, b: Any) -> Any:
 
 
 def _compile_as(function: Callable[[Any], Any], native: Callable[[Any], Any]) -> None:
-    @overload(function, jit_options=OPTIONS)
+    @overload(function, jit_options=OPTIONS, strict=False)
     def on_numbers(x: Any) -> Any:
         return (lambda x: native(x)) if isinstance(x, numba.types.Number) else None
 
@@ -126,6 +131,6 @@ _compile_as(floor, np.floor)
 _compile_as(atan, math.atan)
 
 
-@overload(where, jit_options=OPTIONS)
+@overload(where, jit_options=OPTIONS, strict=False)
 def _where_on_numbers(condition: Any, a: Any, b: Any) -> Any:
     return (lambda condition, a, b: a if condition else b) if condition == numba.boolean else None
