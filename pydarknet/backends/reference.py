@@ -1,0 +1,298 @@
+"""Every operation, in plain array code: the oracle for the fast backends, and their base class.
+
+Tensors are (N, H, W, C), and may be strided views. Operations return nothing. Each overwrites its
+`out`, which overlaps no input unless it says so, and *adds* to anything called a gradient or sums.
+An `addend`, unless None, is added to the result last. As in Darknet, a delta or gradient is the
+negative of the derivative.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import psutil
+
+from pydarknet import activations
+from pydarknet.backends.geometry import Convolution, Window
+from pydarknet.backends.noise import is_dropped
+from pydarknet.dialect import BatchNorm
+
+Array = Any  # NumPy's or CuPy's; while a pass is being planned, a placeholder for one
+Call = tuple[str, tuple[Any, ...]]  # an operation's name and its arguments
+
+MEAN, VARIANCE, GAIN, SHIFT = range(4)  # the rows of batch norm's `terms`
+RATE, BATCH, MOMENTUM, DECAY, STEP = range(5)  # the items of an update's `schedule`
+
+
+class Ops:
+    description = "reference (plain NumPy)"
+    inference_batch = 4  # the most images that a forward pass takes at once
+
+    def __init__(self, xp: ModuleType = np, dtype: type = np.float32) -> None:
+        self.xp, self.dtype = xp, dtype
+
+    # Memory and programs
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: type | None = None) -> Array:
+        return self.xp.zeros(shape, dtype or self.dtype)
+
+    def from_host(self, array: np.ndarray) -> Array:
+        """The array as this backend wants it: the very same one, if possible."""
+        return self.xp.asarray(array, self.dtype if array.dtype.kind == "f" else np.int32)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        """As a NumPy array: the very same one, if possible."""
+        return array
+
+    def write(self, out: Array, array: np.ndarray) -> None:
+        out[...] = self.from_host(array)
+
+    def free_bytes(self) -> int:
+        return psutil.virtual_memory().available
+
+    def subdivisions_at_once(self, subdivisions: int, bytes_each: int) -> int:
+        """How many subdivisions one pass should take: a divisor of `subdivisions`."""
+        return 1
+
+    def compile(self, calls: Sequence[Call]) -> Callable[[], None]:
+        """A function that runs these operations in order, on whatever their arrays then hold."""
+
+        def run() -> None:
+            with np.errstate(all="ignore"):  # as on the other backends, overflow gives inf in silence
+                for name, arguments in calls:
+                    getattr(self, name)(*arguments)
+
+        return run
+
+    # Element by element
+
+    def each(self, function: Callable[..., None], count: int, *arguments: Any) -> None:
+        """Call a `@scalar` function as function(i, *arguments) for each i below count, in any order."""
+        for i in range(count):
+            function(i, *arguments)
+
+    def copy(self, x: Array, out: Array) -> None:
+        """Any strides will do, so this also transposes."""
+        out[...] = x
+
+    def clear(self, out: Array) -> None:
+        out[...] = 0
+
+    def combine(self, alpha: float, x: Array, beta: float, addend: Array, out: Array) -> None:
+        """out = alpha·x + beta·addend. Either may be `out` itself."""
+        out[...] = alpha * x if addend is None else alpha * x + beta * addend
+
+    def activate(self, activation: int, x: Array, terms: Array, addend: Array, out: Array) -> None:
+        """out = activation(gain·x + shift) + addend. Without `terms`, gain is 1 and shift is 0."""
+        self._finish(activations.activate(activation, self._affine(x, terms)), addend, out)
+
+    def activate_backward(self, activation: int, x: Array, delta: Array, out: Array) -> None:
+        out[...] = activations.activate_backward(activation, x, delta)
+
+    def dropout(self, probability: float, keys: Array, layer: int, x: Array, out: Array) -> None:
+        """Zero some elements, chosen by each image's key, and scale up the rest."""
+        elements = self.xp.arange(x[0].size, dtype=np.int64).reshape(x.shape[1:])
+        dropped = is_dropped(keys.astype(np.int64).reshape(-1, 1, 1, 1), layer, elements, probability)
+        out[...] = self.xp.where(dropped, 0, x / (1 - probability))
+
+    def _finish(self, result: Array, addend: Array, out: Array) -> None:
+        out[...] = result if addend is None else result + addend
+
+    # Convolution. A backend keeps filters and their gradient in a layout of its own.
+
+    def new_filters(self, conv: Convolution, backward: bool) -> Array:
+        """Room for the filters that the forward pass, or the backward pass, reads."""
+        filters, channels, size, _ = conv.weight_shape
+        return self.zeros((size, size, conv.groups, channels, filters // conv.groups))
+
+    def pack_filters(
+        self, conv: Convolution, backward: bool, weights: Array, gain: Array, out: Array
+    ) -> None:
+        """Fill `new_filters` from weights in C's layout, each filter times its gain, if any."""
+        scaled = weights if gain is None else weights * gain.reshape(-1, 1, 1, 1)
+        out[...] = scaled.reshape(conv.groups, -1, *conv.weight_shape[1:]).transpose(3, 4, 0, 2, 1)
+
+    def new_gradient(self, conv: Convolution) -> Array:
+        return self.new_filters(conv, False)
+
+    def collect_gradient(self, conv: Convolution, gradient: Array, updates: Array) -> None:
+        """Add the gradient to `updates`, which is in C's layout, and zero it."""
+        updates += gradient.transpose(2, 4, 3, 0, 1).reshape(conv.weight_shape)
+        gradient[...] = 0
+
+    def conv_forward(
+        self,
+        conv: Convolution,
+        x: Array,
+        filters: Array,
+        biases: Array,
+        activation: int,
+        addend: Array,
+        out: Array,
+    ) -> None:
+        """out = activation(x ⋆ filters + biases) + addend. `biases` may be None."""
+        taps = self._taps(conv.window, self._pad(conv.window, x, 0), out)
+        total = sum(self._by_group(conv, seen) @ filters[tap] for tap, seen in taps)
+        total = self._by_pixel(total, out) + (0 if biases is None else biases)
+        self._finish(activations.activate(activation, total), addend, out)
+
+    def conv_backward(
+        self, conv: Convolution, delta: Array, filters: Array, addend: Array, out: Array
+    ) -> None:
+        """out = the delta of the convolution's input + addend."""
+        padded = self._pad(conv.window, self.zeros(out.shape), 0)
+        for tap, seen in self._taps(conv.window, padded, delta):
+            seen += self._by_pixel(self._by_group(conv, delta) @ filters[tap].transpose(0, 2, 1), seen)
+        self._finish(self._unpad(conv.window, padded, out), addend, out)
+
+    def conv_gradient(self, conv: Convolution, x: Array, delta: Array, gradient: Array) -> None:
+        for tap, seen in self._taps(conv.window, self._pad(conv.window, x, 0), delta):
+            gradient[tap] += self._by_group(conv, seen).transpose(0, 2, 1) @ self._by_group(conv, delta)
+
+    def bias_gradient(self, delta: Array, gradient: Array) -> None:
+        gradient += delta.sum(axis=(0, 1, 2), dtype=np.float64)
+
+    def _by_group(self, conv: Convolution, x: Array) -> Array:
+        """(N, H, W, C) -> (group, pixel, channel)"""
+        return x.reshape(-1, conv.groups, x.shape[3] // conv.groups).transpose(1, 0, 2)
+
+    def _by_pixel(self, x: Array, like: Array) -> Array:
+        return x.transpose(1, 0, 2).reshape(like.shape)
+
+    def _pad(self, window: Window, x: Array, value: float) -> Array:
+        margins = (window.lead, window.padding - window.lead)
+        return self.xp.pad(x, ((0, 0), margins, margins, (0, 0)), constant_values=value)
+
+    def _unpad(self, window: Window, padded: Array, like: Array) -> Array:
+        return padded[:, window.lead :, window.lead :][:, : like.shape[1], : like.shape[2]]
+
+    def _taps(self, window: Window, padded: Array, like: Array) -> Iterator[tuple[tuple[int, int], Array]]:
+        """Each position in the window, with a view of what it sees from every output pixel."""
+        for ky, kx in np.ndindex(window.size, window.size):
+            seen = padded[:, ky * window.dilation :: window.stride_y, kx * window.dilation :: window.stride_x]
+            yield (ky, kx), seen[:, : like.shape[1], : like.shape[2]]
+
+    # Batch norm. `terms` is (subdivision, 4, C), and the images divide evenly among the subdivisions.
+
+    def fold_batch_norm(
+        self,
+        norm: BatchNorm,
+        mean: Array,
+        variance: Array,
+        scales: Array,
+        biases: Array,
+        gain: Array,
+        shift: Array,
+    ) -> None:
+        """gain and shift, such that gain·x + shift = scale·(x − mean) / deviation + bias."""
+        gain[...] = scales / self._deviation(norm, variance)
+        shift[...] = biases - mean * gain
+
+    def batch_norm_terms(
+        self,
+        norm: BatchNorm,
+        x: Array,
+        scales: Array,
+        biases: Array,
+        shares: Array,
+        sums: Array,
+        terms: Array,
+    ) -> None:
+        """Fill `terms` from each subdivision's own statistics.
+
+        `sums`, unless None, is (2, C). It gains each subdivision's mean and variance, times its share.
+        """
+        pixels = x.reshape(len(terms), -1, x.shape[3]).astype(np.float64)
+        count = pixels.shape[1]
+        terms[:, MEAN] = pixels.mean(axis=1)
+        terms[:, VARIANCE] = pixels.var(axis=1) * (count / max(count - norm.unbiased, 1))
+        mean, variance, gain, shift = terms.transpose(1, 0, 2)
+        Ops.fold_batch_norm(self, norm, mean, variance, scales, biases, gain, shift)
+        if sums is not None:
+            sums += (shares.reshape(-1, 1, 1) * terms[:, :GAIN]).sum(axis=0)
+
+    def batch_norm_backward(
+        self,
+        norm: BatchNorm,
+        activation: int,
+        x: Array,
+        terms: Array,
+        scales: Array,
+        delta: Array,
+        scale_gradient: Array,
+        bias_gradient: Array,
+        out: Array,
+    ) -> None:
+        """Back through `activate` and the statistics, as `backward_batchnorm_layer`."""
+        shape = (len(terms), -1, x.shape[3])
+        delta = activations.activate_backward(activation, self._affine(x, terms), delta).reshape(shape)
+        centred, variance = x.reshape(shape) - terms[:, None, MEAN], terms[:, None, VARIANCE]
+        total = delta.sum(axis=1, keepdims=True, dtype=np.float64)
+        moment = (delta * centred).sum(axis=1, keepdims=True, dtype=np.float64)
+        bias_gradient += total.sum(axis=(0, 1))
+        scale_gradient += (moment / self._deviation(norm, variance)).sum(axis=(0, 1))
+
+        padded, count = variance + norm.backward_inside, delta.shape[1]
+        through = delta - total / count - centred * moment / (padded * count)
+        out[...] = (scales / self.xp.sqrt(padded) * through).reshape(x.shape)
+
+    def _deviation(self, norm: BatchNorm, variance: Array) -> Array:
+        return self.xp.sqrt(variance + norm.inside) + norm.outside
+
+    def _affine(self, x: Array, terms: Array) -> Array:
+        if terms is None:
+            return x
+        pixels = x.reshape(len(terms), -1, x.shape[3])
+        return (pixels * terms[:, None, GAIN] + terms[:, None, SHIFT]).reshape(x.shape)
+
+    # Pooling
+
+    def maxpool(self, window: Window, x: Array, winners: Array, out: Array) -> None:
+        """`winners`, unless None, gets ky·size + kx of each first maximum. Padding never wins."""
+        lowest = float(np.finfo(np.float32).min)
+        taps = self._taps(window, self._pad(window, x, lowest), out)
+        seen = self.xp.stack([seen for _, seen in taps])
+        out[...] = seen.max(axis=0)
+        if winners is not None:
+            winners[...] = seen.argmax(axis=0)
+
+    def maxpool_backward(
+        self, window: Window, winners: Array, delta: Array, addend: Array, out: Array
+    ) -> None:
+        padded = self._pad(window, self.zeros(out.shape), 0)
+        for (ky, kx), seen in self._taps(window, padded, delta):
+            seen += self.xp.where(winners == ky * window.size + kx, delta, 0)
+        self._finish(self._unpad(window, padded, out), addend, out)
+
+    def avgpool(self, x: Array, out: Array) -> None:
+        out[...] = x.mean(axis=(1, 2), keepdims=True, dtype=np.float64)
+
+    # Updates. `updates` holds the batch's summed gradient, and for SGD the momentum too.
+
+    def sgd(self, schedule: Array, rate_scale: float, decays: bool, updates: Array, values: Array) -> None:
+        """As `update_convolutional_layer`."""
+        if decays:
+            updates -= schedule[DECAY] * schedule[BATCH] * values
+        values += schedule[RATE] * rate_scale / schedule[BATCH] * updates
+        updates *= schedule[MOMENTUM]
+
+    def adam(
+        self,
+        schedule: Array,
+        rate_scale: float,
+        b1: float,
+        b2: float,
+        eps: float,
+        updates: Array,
+        m: Array,
+        v: Array,
+        values: Array,
+    ) -> None:
+        """As `adam_update_gpu`, which decays biases and scales too."""
+        updates -= schedule[DECAY] * schedule[BATCH] * values
+        m[...] = b1 * m + (1 - b1) * updates
+        v[...] = b2 * v + (1 - b2) * updates**2
+        m_hat, v_hat = m / (1 - b1 ** schedule[STEP]), v / (1 - b2 ** schedule[STEP])
+        values += schedule[RATE] * rate_scale * m_hat / (self.xp.sqrt(v_hat) + eps)
+        updates[...] = 0
