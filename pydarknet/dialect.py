@@ -22,7 +22,7 @@ class Dialect:
 
     name: str
     version: tuple[int, int, int] = (0, 2, 0)  # the header of the weights that it saves
-    batch_norm: BatchNorm = BatchNorm()  # noqa: RUF009 (it is frozen)
+    batch_norm: BatchNorm = BatchNorm()
     letterbox: bool = True  # keep a picture's aspect at detection; otherwise stretch it
     thresh: float = 0.5  # the default of -thresh
     dropout: float = 0.5  # the default of [dropout] probability

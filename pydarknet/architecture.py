@@ -1,0 +1,149 @@
+"""A cfg as a checked list of layers. Nothing here allocates, compiles or opens a device."""
+
+import math
+from pathlib import Path
+
+from pydarknet.dialect import Dialect, choose_dialect
+from pydarknet.errors import CfgError
+from pydarknet.formats.cfg import Section, read_cfg
+from pydarknet.layers import KINDS
+from pydarknet.layers.base import IMAGE, Context, Layer, Shape
+from pydarknet.layers.head import Head
+from pydarknet.settings import Settings
+
+MAX_MAP = 2**30  # values in one layer's output for one image; yolov3's largest at 608 has 12 million
+MAX_PARAMETERS = 2**31  # yolov3 has 62 million
+
+
+class Architecture:
+    def __init__(self, cfg: Path, dialect: str | Dialect = "auto", weights: Path | None = None) -> None:
+        self.path = Path(cfg)
+        net, *sections = read_cfg(self.path)
+        self.dialect, self.dialect_reason = choose_dialect(dialect)
+        self.settings = Settings.read(net)
+        if not sections:
+            raise net.error("no layer follows; is the file cut short?")
+        self.layers: list[Layer] = []
+        for section in sections:
+            self._add_layer(section)
+        self.heads = [layer for layer in self.layers if isinstance(layer, Head)]
+
+        self._check_heads()
+        self._check_parameter_count()
+        self.shapes(self.settings.width, self.settings.height)
+        for section in net, *sections:
+            section.warn_unread()
+
+    @property
+    def classes(self) -> int:
+        if not self.heads:
+            raise CfgError(f"{self.path} has no [yolo] layer, so it is not a detector")
+        return self.heads[-1].classes
+
+    def shapes(self, width: int, height: int) -> list[Shape]:
+        """Each layer's output for an input of this size."""
+        try:
+            return self._shapes(width, height)
+        except CfgError as error:
+            raise CfgError(f"{error}{self._suggest_size(width, height)}") from None
+
+    def describe(self) -> str:
+        """A table of the layers, like the one that C prints."""
+        image = Shape(self.settings.height, self.settings.width, self.settings.channels)
+        shapes = [*self.shapes(image.w, image.h), image]
+        lines = [f"{'layer':>5} {'':8} {'':22} {'input':>17}    {'output':>17}"]
+        for layer in self.layers:
+            source, output = shapes[layer.inputs[0]], shapes[layer.index]
+            cost = f"  {layer.flops(output) / 1e9:.3f} BFLOPs" if layer.flops(output) else ""
+            lines.append(
+                f"{layer.index:5} {layer.name:8} {layer.details():22} {source!s:>17} -> {output!s:>17}{cost}"
+            )
+        return "\n".join(lines)
+
+    def _add_layer(self, section: Section) -> None:
+        if section.kind not in KINDS:
+            raise section.error(f"this kind of layer is not supported; those that are: {', '.join(KINDS)}")
+        layer = KINDS[section.kind](section, Context(self.layers, self.settings.channels, self.dialect))
+        layer.inputs = tuple(self._last_writer(index) for index in layer.inputs)
+        for index in layer.inputs:
+            if index != IMAGE and isinstance(self.layers[index], Head):
+                raise section.error(
+                    f"its input is the detection layer on line {self.layers[index].section.line}; "
+                    "after such a layer, use [route] to go on from an earlier one"
+                )
+        self.layers.append(layer)
+
+    def _last_writer(self, index: int) -> int:
+        while index + 1 < len(self.layers) and self.layers[index + 1].in_place:
+            index += 1
+        return index
+
+    def _check_heads(self) -> None:
+        """Changing `classes` means changing several lines, so name all the wrong ones at once."""
+        if len({head.classes for head in self.heads}) > 1:
+            counts = (f"{head.section.where('classes')}: classes={head.classes}" for head in self.heads)
+            raise CfgError("\n".join(["every detection layer needs the same number of classes:", *counts]))
+        problems = []
+        for head in self.heads:
+            wanted = len(head.mask) * (5 + head.classes)
+            if head.channels != wanted:
+                above = self.filters_above(head)
+                place = (above or head).section.where("filters")
+                problems.append(
+                    f"{place}: the [{head.section.kind}] on line {head.section.line} has {len(head.mask)} "
+                    f"anchors and {head.classes} classes, so it needs {wanted} input channels, got "
+                    f"{head.channels}; set filters={wanted}{'' if above else ' in a [convolutional] above it'}"
+                )
+        if problems:
+            raise CfgError("\n".join(problems))
+
+    def filters_above(self, head: Head) -> Layer | None:
+        """The convolution that makes a head's logits, if one lies directly above it."""
+        layer = self.layers[head.index - 1]
+        return layer if head.index and layer.parameter_shapes() else None
+
+    def _check_parameter_count(self) -> None:
+        total = 0
+        for layer in self.layers:
+            total += sum(map(math.prod, layer.parameter_shapes().values()))
+            if total > MAX_PARAMETERS:
+                raise layer.section.error(
+                    f"the net passes the limit of {MAX_PARAMETERS:,} parameters here; check filters and size"
+                )
+
+    def _shapes(self, width: int, height: int) -> list[Shape]:
+        shapes = {IMAGE: Shape(height, width, self.settings.channels)}
+        _check_size(self.settings.section, shapes[IMAGE])
+        for layer in self.layers:
+            shapes[layer.index] = layer.shape(*(shapes[index] for index in layer.inputs))
+            _check_size(layer.section, shapes[layer.index])
+        return list(shapes.values())[1:]
+
+    def _works(self, width: int, height: int) -> bool:
+        try:
+            self._shapes(width, height)
+        except CfgError:
+            return False
+        return True
+
+    def _suggest_size(self, width: int, height: int) -> str:
+        """Routes join maps that strides have halved, so multiples of some power of two work."""
+        for step in 2, 4, 8, 16, 32, 64, 128, 256:
+            widths, heights = _multiples_around(width, step), _multiples_around(height, step)
+            if all(self._works(w, h) for w in widths for h in heights):
+                return (
+                    f". The input is {width} x {height}; the nearest sizes that work are "
+                    f"width={' or '.join(map(str, widths))} and height={' or '.join(map(str, heights))}"
+                )
+        return ""
+
+
+def _multiples_around(side: int, step: int) -> list[int]:
+    return sorted({max(side // step, 1) * step, max(math.ceil(side / step), 1) * step})
+
+
+def _check_size(section: Section, shape: Shape) -> None:
+    if min(shape) < 1:
+        raise section.error("its window is larger than its input; use a larger width and height, or padding")
+    if math.prod(shape) > MAX_MAP:
+        raise section.error(f"a map of {shape} is over the limit of {MAX_MAP:,} values; make it smaller")

@@ -1,0 +1,120 @@
+"""What every kind of layer has in common."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import numpy as np
+
+from pydarknet.activations import Activation
+from pydarknet.backends.reference import Array, Ops
+from pydarknet.backends.tape import Tensor
+from pydarknet.dialect import Dialect
+from pydarknet.formats.cfg import Section
+
+if TYPE_CHECKING:
+    from pydarknet.layers.passes import Pass
+
+IMAGE = -1  # in `Layer.inputs`, the network's own input
+
+State = dict[str, Array]  # a layer's parameters on the device, and what is derived from them, by name
+
+
+class Shape(NamedTuple):
+    h: int
+    w: int
+    c: int
+
+    def __str__(self) -> str:
+        return f"{self.w} x {self.h} x {self.c}"
+
+
+class Context(NamedTuple):
+    """What a layer may know as it reads its section."""
+
+    earlier: Sequence["Layer"]
+    image_channels: int
+    dialect: Dialect
+
+    def channels(self, index: int) -> int:
+        return self.image_channels if index == IMAGE else self.earlier[index].channels
+
+
+class Layer:
+    """A layer holds options only. `forward` and `backward` record operations on a `Pass`."""
+
+    name: ClassVar[str]  # as in C's table of layers
+    takes_addend: ClassVar[bool] = False  # it can add `Pass.addend` to its output as it writes it
+    in_place: ClassVar[bool] = False  # in C it overwrites the layer before, so readers of that get this
+
+    def __init__(self, section: Section, context: Context) -> None:
+        self.section = section
+        self.index = len(context.earlier)
+        self.inputs: tuple[int, ...] = (self.index - 1,)
+        self.channels = context.channels(self.index - 1)  # of the output
+        self.stopbackward = bool(section.integer("stopbackward", 0))
+        self.learning_rate = section.number("learning_rate", 1.0, low=0)
+        self.dontload = bool(section.integer("dontload", 0))
+        self.dontloadscales = bool(section.integer("dontloadscales", 0))
+        self.dontsave = bool(section.integer("dontsave", 0))
+        section.refuse(truth=0, onlyforward=0, numload=0, smooth=0)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return inputs[0]
+
+    def details(self) -> str:
+        """The options worth showing in the table of layers."""
+        return ""
+
+    def flops(self, output: Shape) -> int:
+        """Floating-point operations for one image, as Darknet counts them."""
+        return 0
+
+    @property
+    def is_plain_sum(self) -> bool:
+        """Whether the output is the sum of two inputs, provided that their shapes agree."""
+        return False
+
+    # Parameters. Only layers that have some override these.
+
+    def parameter_shapes(self) -> dict[str, tuple[int, ...]]:
+        """In the order of a .weights file."""
+        return {}
+
+    def initial_parameters(self, random: np.random.Generator) -> dict[str, np.ndarray]:
+        return {}
+
+    def prepare_inference(self, ops: Ops, record: Ops, state: State) -> None:
+        """Allocate from `ops`, and `record` how to fill, what inference derives from the parameters."""
+
+    def prepare_training(self, ops: Ops, record: Ops, state: State) -> None:
+        """Likewise for training, with a `NAME.gradient` for each parameter that learns."""
+
+    def commit(self, record: Ops, state: State, subdivisions: int) -> None:
+        """Move each gradient into `NAME.updates`, and fold the batch's statistics in."""
+
+    # Passes
+
+    def forward(self, run: "Pass", *inputs: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def backward(self, run: "Pass", delta: Tensor, *inputs: Tensor) -> None:
+        """Send delta on to the inputs, and add to the gradients."""
+        raise NotImplementedError
+
+    # For the constructors
+
+    def read_activation(self, default: str) -> Activation:
+        names = [kind.name.lower() for kind in Activation]
+        return Activation[self.section.choice("activation", names, default).upper()]
+
+    def read_sources(self, key: str) -> tuple[int, ...]:
+        """Layer numbers: counted from the first layer, or back from this one if negative."""
+        written = self.section.integers(key)
+        for number in written:
+            if not -self.index <= number < self.index:
+                raise self.section.error(
+                    f"{key}={number} is not an earlier layer; this is layer {self.index}, "
+                    f"so use a number from {-self.index} to {self.index - 1}",
+                    key,
+                )
+        return tuple(number % self.index for number in written)

@@ -1,0 +1,106 @@
+"""One pass through the layers, at one input size, recorded on a tape."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pydarknet.backends.reference import Ops
+from pydarknet.backends.tape import Tape, Tensor
+from pydarknet.layers.base import IMAGE, Layer, Shape, State
+from pydarknet.loss.boxes import Truths
+
+
+class Job(NamedTuple):
+    """All that a recorded pass depends on."""
+
+    images: int
+    size: Shape
+    training: bool = False  # batch statistics and dropout
+    backward: bool = False
+    subdivisions: int = 1  # the images divide evenly among these
+    capacity: int = 0  # the most truths in an image; 0 if no loss is wanted
+
+
+class Pass:
+    def __init__(
+        self,
+        job: Job,
+        layers: Sequence[Layer],
+        shapes: Sequence[Shape],
+        states: Sequence[State],
+        backend: Ops,
+        keep: bool,
+    ) -> None:
+        self.job, self.layers, self.shapes, self.states, self.backend = job, layers, shapes, states, backend
+        self.tape = Tape()
+        self.ops = self.tape.ops
+        self.outputs: dict[int, Tensor] = {}
+        self.deltas: dict[int, Tensor] = {}
+        self.saved: dict[int, Any] = {}  # what a layer's forward leaves for its backward, or for the caller
+        self.first_trained = max((layer.index + 1 for layer in layers if layer.stopbackward), default=0)
+        self._addends = {} if keep else self._find_addends()
+
+        n, size = job.images, job.size
+        self.images = self.new((n, size.c, size.h, size.w))
+        self.keys = self.new((n,), np.int32)  # for dropout
+        self.shares = self.new((job.subdivisions,))  # each subdivision's weight in the rolling statistics
+        self.truths = Truths(self.new((n * job.capacity * 5,)), self.new((n,), np.int32), job.capacity)
+        self.tape.inputs += [self.images, self.keys, self.shares, self.truths.rows, self.truths.counts]
+
+    def record(self) -> None:
+        self.outputs[IMAGE] = self.new((self.job.images, *self.job.size))
+        self.ops.copy(self.images.channels_last(), self.outputs[IMAGE])
+        for layer in self.layers:
+            if layer.index - 1 in self._addends:
+                self.outputs[layer.index] = self.outputs[layer.index - 1]
+            else:
+                self.outputs[layer.index] = layer.forward(self, *self.inputs(layer))
+        if self.job.backward:
+            for layer in reversed(self.layers[self.first_trained :]):
+                if layer.index in self.deltas:
+                    layer.backward(self, self.deltas[layer.index], *self.inputs(layer))
+
+    def inputs(self, layer: Layer) -> list[Tensor]:
+        return [self.outputs[index] for index in layer.inputs]
+
+    def _find_addends(self) -> Mapping[int, int]:
+        """Layers that can do the next layer's sum as they write, since nothing else reads them."""
+        readers = Counter(index for layer in self.layers for index in layer.inputs)
+        addends = {}
+        for layer in self.layers:
+            if layer.is_plain_sum:
+                before, source = layer.inputs
+                alike = self.shapes[before] == self.shapes[source]
+                if alike and self.layers[before].takes_addend and readers[before] == 1:
+                    addends[before] = source
+        return addends
+
+    # For the layers
+
+    def new(self, shape: tuple[int, ...], dtype: type | None = None) -> Tensor:
+        return Tensor(shape, dtype or self.backend.dtype)
+
+    def new_output(self, layer: Layer) -> Tensor:
+        return self.new((self.job.images, *self.shapes[layer.index]))
+
+    def addend(self, layer: Layer) -> Tensor | None:
+        return self.outputs[self._addends[layer.index]] if layer.index in self._addends else None
+
+    def wants_delta(self, index: int) -> bool:
+        return index >= self.first_trained
+
+    def send_delta(self, index: int, delta: Tensor) -> None:
+        """Add to a layer's delta. The first to arrive is not copied: no delta is ever changed."""
+        if not self.wants_delta(index):
+            return
+        if index in self.deltas:
+            self.ops.combine(1.0, delta, 1.0, *self.next_delta(index))
+        else:
+            self.deltas[index] = delta
+
+    def next_delta(self, index: int) -> tuple[Tensor | None, Tensor]:
+        """The `addend` and `out` for an operation that adds to a layer's delta."""
+        so_far, self.deltas[index] = self.deltas.get(index), self.new_output(self.layers[index])
+        return so_far, self.deltas[index]

@@ -1,0 +1,96 @@
+"""[yolo]: YOLOv3's detection layer. This file reads its options; the loss is in `loss/yolo.py`."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from pydarknet.backends.reference import Array
+from pydarknet.formats.cfg import Section
+from pydarknet.layers.base import Context
+from pydarknet.layers.head import Head, HeadTensors
+from pydarknet.layers.passes import Pass
+from pydarknet.loss import yolo
+
+log = logging.getLogger("pydarknet")
+
+
+class Yolo(Head):
+    name = "yolo"
+
+    def __init__(self, section: Section, context: Context) -> None:
+        super().__init__(section, context)
+        self.classes = section.integer("classes", 20, low=1)
+        self.anchors = _read_anchors(section)
+        self.mask = section.integers("mask", tuple(range(len(self.anchors))))
+        if not all(0 <= anchor < len(self.anchors) for anchor in self.mask):
+            raise section.error(
+                f"mask counts anchors from 0 to {len(self.anchors) - 1}; mend mask or num", "mask"
+            )
+        self.ignore_thresh = section.number("ignore_thresh", 0.5, low=0)
+        self.truth_thresh = section.number("truth_thresh", 1.0, low=0)
+        self.jitter = section.number("jitter", 0.2, low=0, high=1)
+        self.random = section.number("random", 0.0, low=0)
+        self.max_boxes = section.integer("max", low=1) if "max" in section else None
+        section.refuse(map=None)
+
+    def details(self) -> str:
+        return f"{self.classes} classes"
+
+    def predict(self, run: Pass, tensors: HeadTensors) -> None:
+        images, planes, h, w = tensors.output.shape
+        delta = tensors.delta.flat() if tensors.delta else None
+        layer = self._describe(h, w, run.job.size.w, run.job.size.h, tensors.output.flat(), delta)
+        layer = layer._replace(
+            biases=run.backend.from_host(layer.biases), mask=run.backend.from_host(layer.mask)
+        )
+        run.ops.each(yolo.activate_plane, images * planes, layer, tensors.logits.flat())
+        if tensors.report:
+            run.ops.each(yolo.forward_yolo_layer, images, layer, run.truths, tensors.report)
+
+    def decode(
+        self, output: np.ndarray, thresh: float, net_w: int, net_h: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        _, h, w = output.shape
+        entries = output.reshape(len(self.mask), 5 + self.classes, h * w)
+        cell, n = np.nonzero(thresh < entries[:, yolo.OBJECTNESS].T)  # in C's order: by cell, then anchor
+        scores = entries[n, yolo.FIRST_CLASS :, cell] * entries[n, yolo.OBJECTNESS, cell][:, None]
+        scores[scores <= thresh] = 0
+        locations: Any = n * h * w + cell  # the scalar code takes all of them at once
+        with np.errstate(over="ignore"):
+            box = yolo.get_yolo_box(
+                self._describe(h, w, net_w, net_h, output.reshape(-1), None), 0, locations
+            )
+            return np.stack(box, axis=1).astype(np.float32), scores
+
+    def _describe(
+        self, h: int, w: int, net_w: int, net_h: int, output: Array, delta: Array
+    ) -> yolo.YoloLayer:
+        return yolo.YoloLayer(
+            w=w,
+            h=h,
+            n=len(self.mask),
+            classes=self.classes,
+            net_w=net_w,
+            net_h=net_h,
+            total=len(self.anchors),
+            biases=self.anchors.reshape(-1),
+            mask=np.array(self.mask),
+            ignore_thresh=self.ignore_thresh,
+            truth_thresh=self.truth_thresh,
+            output=output,
+            delta=delta,
+        )
+
+
+def _read_anchors(section: Section) -> np.ndarray:
+    total = section.integer("num", 1, low=1)
+    sizes = section.numbers("anchors")
+    found = f"num={total} needs {2 * total} numbers in anchors, and there are {len(sizes)}"
+    if len(sizes) < 2 * total:
+        raise section.error(f"{found}; mend anchors or num", "anchors")
+    if len(sizes) > 2 * total:
+        log.warning("%s: %s; the rest are not used", section.where("anchors"), found)
+    if min(sizes[: 2 * total]) <= 0:
+        raise section.error("anchors are widths and heights in pixels, and must be above 0", "anchors")
+    return np.array(sizes[: 2 * total], np.float32).reshape(total, 2)

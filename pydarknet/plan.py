@@ -1,0 +1,82 @@
+"""Recorded passes, given memory and compiled. All of a network's plans share one arena."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from pydarknet.architecture import Architecture
+from pydarknet.backends.reference import Array, Ops
+from pydarknet.backends.tape import Tensor, tensors_in
+from pydarknet.errors import DeviceError
+from pydarknet.layers.base import State
+from pydarknet.layers.passes import Job, Pass
+
+MAX_PLANS = 24  # more than the sizes of random=1, with room for evaluation
+
+
+class Plan:
+    """Write the inputs, call `run`, and read the results before any other plan is written to."""
+
+    def __init__(self, recorded: Pass, arena: Array, offsets: dict[Tensor, int]) -> None:
+        self.recorded, self._ops = recorded, recorded.backend
+        self._arena, self._offsets = arena, offsets
+        self._arrays: dict[Tensor, Array] = {}
+        self.calls = recorded.tape.bind(self.array)
+        self.run = self._ops.compile(self.calls)
+
+    def array(self, tensor: Tensor) -> Array:
+        if tensor not in self._arrays:
+            self._arrays[tensor] = tensor.array(self._arena, self._offsets)
+        return self._arrays[tensor]
+
+    def write(self, tensor: Tensor, values: np.ndarray) -> None:
+        self._ops.write(self.array(tensor), values)
+
+    def read(self, tensor: Tensor) -> np.ndarray:
+        """A contiguous copy on the host."""
+        return np.array(self._ops.to_host(self.array(tensor)), order="C")
+
+
+class Planner:
+    def __init__(self, architecture: Architecture, ops: Ops, states: Sequence[State], keep: bool) -> None:
+        self.architecture, self.ops, self.states, self.keep = architecture, ops, states, keep
+        self._arena = ops.zeros(0, np.uint8)
+        self._plans: dict[Job, Plan] = {}  # the least recently used first
+
+    def plan(self, job: Job) -> Plan:
+        plan = self._plans.pop(job, None) or self.compile(self._record(job, self.states))
+        self._plans[job] = plan
+        if len(self._plans) > MAX_PLANS:
+            del self._plans[next(iter(self._plans))]
+        return plan
+
+    def compile(self, recorded: Pass) -> Plan:
+        offsets, size = recorded.tape.lay_out(reuse=not self.keep)
+        if size > len(self._arena):
+            self._plans.clear()  # they point into the arena that is too small
+            self._arena = self.ops.zeros(0, np.uint8)
+            if size > (free := self.ops.free_bytes()):
+                job = recorded.job
+                raise DeviceError(
+                    f"{self.architecture.path} needs {size / 1e9:.1f} GB for {job.images} images of "
+                    f"{job.size} at once, and {free / 1e9:.1f} GB is free; "
+                    "use a smaller size or, in training, more subdivisions"
+                )
+            self._arena = self.ops.zeros(size, np.uint8)
+        return Plan(recorded, self._arena, offsets)
+
+    def arena_bytes(self, job: Job) -> int:
+        """What the job's tensors would take. Nothing is allocated."""
+        absent: State = defaultdict(lambda: None)
+        return self._record(job, [absent] * len(self.states)).tape.lay_out(reuse=not self.keep)[1]
+
+    def _record(self, job: Job, states: Sequence[State]) -> Pass:
+        layers, heads = self.architecture.layers, self.architecture.heads
+        recorded = Pass(
+            job, layers, self.architecture.shapes(job.size.w, job.size.h), states, self.ops, self.keep
+        )
+        recorded.record()
+        wanted = [recorded.saved[head.index] for head in heads] or [recorded.outputs[len(layers) - 1]]
+        recorded.tape.results += tensors_in(wanted)
+        return recorded
