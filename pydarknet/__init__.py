@@ -1,1 +1,40 @@
-"""Darknet in Python."""
+"""Darknet in Python.
+
+    net = pydarknet.load_network("yolov3.cfg", "yolov3.weights")
+    net.detect("dog.jpg")
+
+Everything but the errors is imported on first use, so importing the package costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pydarknet.errors import CfgError, DarknetError, DataError, DeviceError, TrainingError, WeightsError
+
+if TYPE_CHECKING:
+    from pydarknet import loss
+    from pydarknet.api import Detection, Model, load_network
+
+__all__ = [
+    "CfgError",
+    "DarknetError",
+    "DataError",
+    "Detection",
+    "DeviceError",
+    "Model",
+    "TrainingError",
+    "WeightsError",
+    "load_network",
+    "loss",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'pydarknet' has no attribute {name!r}")
+    api = import_module("pydarknet.api")  # the layers that it imports bring in every loss
+    return import_module("pydarknet.loss") if name == "loss" else getattr(api, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

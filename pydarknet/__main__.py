@@ -1,0 +1,7 @@
+"""`python -m pydarknet`."""
+
+import sys
+
+from pydarknet.cli import main
+
+sys.exit(main())

@@ -1,0 +1,99 @@
+"""The Python interface: a network that can also detect and take training steps."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import overload
+
+import numpy as np
+
+from pydarknet.architecture import Architecture
+from pydarknet.detection.find import Detection, find_objects
+from pydarknet.detection.names import class_names
+from pydarknet.detection.pictures import Source, prepare, read_ahead
+from pydarknet.dialect import Dialect
+from pydarknet.errors import DataError, WeightsError
+from pydarknet.formats.data import read_names
+from pydarknet.formats.files import StrPath, find_file
+from pydarknet.network import Network
+from pydarknet.parameters import Parameters
+from pydarknet.training.step import Step, commit_step
+
+__all__ = ["Detection", "Model", "load_network"]
+
+
+class Model(Network):
+    """What `load_network` returns. `forward`, `loss`, `layers` and `save_weights` are the Network's."""
+
+    names: list[str]
+    backbone: Path | None = None  # the weights file, while the layers after its end are untrained
+
+    def train_step(self, images: np.ndarray, truths: Sequence[np.ndarray]) -> Step:
+        """One iteration: the cfg's `batch` images, every subdivision, one update.
+
+        images  (batch, C, H, W) float32 in 0..1
+        truths  per image, an (n, 5) array of class, x, y, w, h, as in a label file
+
+        A loss that is not finite raises TrainingError, and changes nothing.
+        """
+        step = commit_step(self, self.accumulate(images, truths))
+        self.backbone = None
+        return step
+
+    @overload
+    def detect(self, image: Source, thresh: float | None = None) -> list[Detection]: ...
+
+    @overload
+    def detect(self, image: list[Source], thresh: float | None = None) -> list[list[Detection]]: ...
+
+    def detect(
+        self, image: Source | list[Source], thresh: float | None = None
+    ) -> list[Detection] | list[list[Detection]]:
+        """The objects in an image, most confident first; for a list of images, a list of such lists.
+
+        An image is a path, or an (H, W, C) array in RGB order: uint8, or floats in 0..1.
+        `thresh` defaults to the dialect's.
+        """
+        if self.backbone:
+            raise WeightsError(
+                f"{self.backbone} holds only the first layers of {self.architecture.path}: "
+                "train the network before detecting with it"
+            )
+        thresh = self.dialect.thresh if thresh is None else thresh
+        letterbox = self.dialect.letterbox
+        if isinstance(image, list | tuple):
+            pictures = (pending.result() for pending in read_ahead(image, self.settings, letterbox))
+            return [find_objects(self, picture, thresh).detections(self.names) for picture in pictures]
+        return find_objects(self, prepare(image, self.settings, letterbox), thresh).detections(self.names)
+
+
+def load_network(
+    cfg: StrPath,
+    weights: StrPath | None = None,
+    *,
+    device: str = "auto",
+    dialect: str | Dialect = "auto",
+    keep: bool = False,
+    names: StrPath | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+) -> Model:
+    """Build the network that `cfg` describes.
+
+    weights  a .weights file, or a backbone such as darknet53.conv.74. Other layers start at random
+    device   auto, cpu, cuda, cuda:N or reference
+    keep     keep every layer's `output` and `delta`
+    names    a .names file. By default COCO's names for 80 classes, and otherwise numbers
+    seed     fixes the random weights and dropout
+    """
+    weights = None if weights is None else Path(weights)
+    architecture = Architecture(find_file(cfg), dialect, weights)
+    labels = class_names(architecture) if names is None else read_names(find_file(names))
+    if len(labels) != architecture.classes:
+        raise DataError(f"{names} has {len(labels)} names, but {cfg} has classes={architecture.classes}")
+
+    parameters = Parameters(architecture, seed)
+    complete = weights is None or parameters.load(weights, complete=False)
+    model = Model(architecture, parameters, device=device, keep=keep, seed=seed, threads=threads)
+    model.names = labels
+    model.backbone = None if complete else weights
+    return model

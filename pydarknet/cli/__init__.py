@@ -1,0 +1,131 @@
+"""Darknet's command line. This package is the only code that prints or sets an exit status.
+
+A command is a module with `add_arguments(parser)` and `run(args)`, and one line in `COMMANDS`.
+It imports the library inside `run`, so that `--help` loads none of NumPy, Numba and OpenCV.
+"""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from pydarknet.cli.arguments import Parser
+from pydarknet.cli.console import logging_to_stderr
+from pydarknet.errors import DarknetError
+
+log = logging.getLogger("pydarknet")
+
+# name: (module, summary)
+COMMANDS = {
+    "quickstart": ("quickstart", "make a small data set, train on it, and show the result"),
+    "detector train": ("train", "train a detector, or resume its training"),
+    "detector check": ("check", "report every problem in a data set"),
+    "detector test": ("test", "find objects in images, named as in a .data file"),
+    "detector map": ("map", "measure mean average precision on the validation images"),
+    "detect": ("detect", "find objects in images, with no .data file"),
+    "partial": ("partial", "keep the first layers of a weights file, as a backbone"),
+}
+
+# The commands of the original and of the AlexeyAB fork. Those that are not above are refused by name.
+C_COMMANDS = """
+    3d art average captcha cifar classifier classify coco compare denormalize dice go imtest isegmenter lsd
+    mkimg nightmare normalize oneoff oneoff2 ops print regressor rescale reset rgbgr rnn segmenter speed
+    statistics super tag test vid visualize voxel writing yolo
+"""
+C_DETECTOR_COMMANDS = "calc_anchors demo draw recall valid valid2"
+
+USAGE_ERROR = 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    with logging_to_stderr():
+        try:
+            status = _dispatch(words)
+            sys.stdout.flush()
+        except SystemExit as stop:  # argparse, after --help or a usage error
+            return int(stop.code or 0)
+        except KeyboardInterrupt:
+            return 128 + signal.SIGINT
+        except BrokenPipeError:  # as after `| head`. Python flushes once more on its way out
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 1
+        except DarknetError as error:
+            log.error("%s", "\n".join([str(error), *getattr(error, "__notes__", [])]))
+            return 1
+        except OSError as error:
+            log.error("%s", f"{error.filename}: {error.strerror}" if error.filename else error)
+            return 1
+        except MemoryError:
+            log.error(
+                "out of memory; close other programs, or in the cfg raise subdivisions or lower the size"
+            )
+            return 1
+    return status
+
+
+def _dispatch(words: list[str]) -> int:
+    name, rest = _split_command(words)
+    if name is None:
+        return _without_command(words)
+    module_name, summary = COMMANDS[name]
+    module = import_module(f"pydarknet.cli.{module_name}")
+    parser = Parser(prog=f"pydarknet {name}", description=f"{summary[0].upper()}{summary[1:]}.")
+    module.add_arguments(parser)
+    args = parser.parse_intermixed_args(rest)
+    try:
+        return module.run(args) or 0
+    except DarknetError:
+        _blame_the_order(parser, args)
+        raise
+
+
+def _split_command(words: list[str]) -> tuple[str | None, list[str]]:
+    """The command's name, and the other words. As in C, flags may come before or inside the name."""
+    name, rest = "", []
+    for position, word in enumerate(words):
+        longer = f"{name} {word}".strip()
+        if longer in COMMANDS:
+            return longer, rest + words[position + 1 :]
+        if any(command.startswith(f"{longer} ") for command in COMMANDS):
+            name = longer
+        elif word.startswith("-") or (position and words[position - 1].startswith("-")):
+            rest.append(word)  # a flag, or perhaps its value
+        else:
+            break
+    return None, words
+
+
+def _without_command(words: list[str]) -> int:
+    names = [word for word in words if not word.startswith("-")]
+    if names in ([], ["detector"], ["help"]):
+        print(_overview())
+        return 0 if {"-h", "-help", "--help", "help"} & set(words) else USAGE_ERROR
+
+    group, known = ("detector ", C_DETECTOR_COMMANDS) if "detector" in names else ("", C_COMMANDS)
+    names = [name for name in names if name != "detector"]
+    lacking = next((name for name in names if name in known.split()), None)
+    if lacking:
+        problem = f"`{group}{lacking}` is a command of C darknet that pydarknet does not have"
+    else:
+        problem = f"there is no command `{group}{names[0]}`"
+    log.error("%s. The commands are: %s", problem, ", ".join(COMMANDS))
+    return USAGE_ERROR
+
+
+def _overview() -> str:
+    width = max(map(len, COMMANDS))
+    rows = "\n".join(f"  {name:{width}}  {summary}" for name, (_, summary) in COMMANDS.items())
+    return f"usage: pydarknet COMMAND ...\n\n{rows}\n\n`pydarknet COMMAND --help` describes a command."
+
+
+def _blame_the_order(parser: Parser, args: argparse.Namespace) -> None:
+    """After a failure, raise a better error if the cause was a file in another file's place."""
+    from pydarknet.cli.order import misplaced_files
+
+    if problem := misplaced_files(args):
+        raise DarknetError(f"{problem}\n{parser.format_usage().strip()}")

@@ -1,0 +1,67 @@
+"""Darknet's way with flags, and the arguments that several commands share."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+FILES = {
+    "data": "the .data file, which names the image lists and the classes",
+    "cfg": "the network; a bare name is looked for in ./, in ./cfg/, then among the bundled cfgs",
+    "weights": "the .weights file",
+    "image": "the image; without it, names are read from standard input, one to a line",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    """Flags have one dash, and are never abbreviated."""
+
+    def __init__(self, prog: str, description: str) -> None:
+        super().__init__(prog=prog, description=description, allow_abbrev=False, add_help=False)
+        self.add_argument("-h", "-help", "--help", action="help", help="show this help")
+
+    def _get_option_tuples(self, option_string: str) -> list[Any]:
+        """Even without abbreviations, argparse would read -thr as -thresh and -iou as -i ou."""
+        return []
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}\n{self.format_usage()}")
+
+    def add_file(self, kind: str, *, optional: bool = False, help: str | None = None) -> None:
+        nargs = "?" if optional else None
+        self.add_argument(kind, metavar=kind.upper(), type=Path, nargs=nargs, help=help or FILES[kind])
+
+    def add_dialect_flag(self) -> None:
+        self.add_argument("-dialect", default="auto", metavar="NAME", help="the Darknet to agree with")
+
+    def add_network_flags(self) -> None:
+        """These set `dialect`, `device` and `threads`."""
+        self.add_dialect_flag()
+        flag = self.add_argument
+        flag("-device", default="auto", metavar="NAME", help="auto (default), cpu, cuda, cuda:N or reference")
+        flag("-i", dest="device", type=gpu_index, metavar="N", help="the same as -device cuda:N")
+        flag("-nogpu", dest="device", action="store_const", const="cpu", help="the same as -device cpu")
+        flag("-threads", type=at_least(1), metavar="N", help="CPU threads (default: every core available)")
+        flag("-dont_show", action="store_true", help="accepted for the fork's sake; no window is opened")
+
+
+def gpu_index(text: str) -> str:
+    """As in C, a negative index means no GPU."""
+    index = at_least(-1)(text)
+    return "cpu" if index < 0 else f"cuda:{index}"
+
+
+def at_least(low: int) -> Callable[[str], int]:
+    def integer(text: str) -> int:
+        if not low <= int(text) < 2**63:
+            raise argparse.ArgumentTypeError(f"expected a whole number from {low} up, got {text}")
+        return int(text)
+
+    return integer
+
+
+def fraction(text: str) -> float:
+    value = float(text.replace(",", "."))
+    if not 0 <= value <= 1:
+        raise argparse.ArgumentTypeError(f"expected a number from 0 to 1, such as 0.25, got {text}")
+    return value

@@ -1,0 +1,58 @@
+"""`detector check DATA [CFG]`."""
+
+import argparse
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydarknet.cli.arguments import Parser
+from pydarknet.errors import DarknetError, DataError
+
+log = logging.getLogger("pydarknet")
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_file("data")
+    parser.add_file("cfg", optional=True, help="also check that this network can be trained on the data")
+    parser.add_dialect_flag()
+
+
+def run(args: argparse.Namespace) -> None:
+    from pydarknet.architecture import Architecture
+    from pydarknet.data.check import check_lists
+    from pydarknet.detection.names import require_same_classes
+    from pydarknet.formats.data import read_data, read_names
+    from pydarknet.formats.files import find_file
+    from pydarknet.training.checks import check_cfg
+
+    data = read_data(find_file(args.data))
+    problems: list[str] = []
+    names = architecture = None
+    if data.names_file and not data.names_file.exists():
+        log.warning("%s does not exist; training can go on, but detection needs it", data.names_file)
+    elif data.names_file:
+        with _collected(problems):
+            names = read_names(data.names_file)
+    if args.cfg:
+        with _collected(problems):
+            architecture = Architecture(find_file(args.cfg), args.dialect)
+            architecture.announce()
+            check_cfg(architecture)
+    with _collected(problems):
+        require_same_classes(architecture, data, names)
+
+    classes = data.classes or len(names or ()) or (architecture.classes if architecture else None)
+    report = check_lists(data, classes)
+    for dataset in report.datasets.values():
+        print(dataset.summary(names))
+    if problems := problems + report.problems:
+        raise DataError("\n\n".join([f"problems found: {len(problems)}", *problems]))
+    print("Nothing here would stop training.")
+
+
+@contextmanager
+def _collected(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except DarknetError as error:
+        problems.append(str(error))

@@ -1,0 +1,84 @@
+"""`detector map DATA CFG WEIGHTS`. The lines are the AlexeyAB fork's, so that its log parsers work."""
+
+import argparse
+import logging
+from typing import TYPE_CHECKING
+
+from pydarknet.cli.arguments import Parser, at_least, fraction
+from pydarknet.cli.console import progress_bar
+from pydarknet.errors import DataError
+
+if TYPE_CHECKING:
+    from pydarknet.detection.evaluate import Evaluation
+
+log = logging.getLogger("pydarknet")
+
+
+def add_arguments(parser: Parser) -> None:
+    for kind in ("data", "cfg", "weights"):
+        parser.add_file(kind)
+    flag = parser.add_argument
+    flag("-iou_thresh", type=fraction, default=0.5, metavar="IOU", help="a match's overlap (default: 0.5)")
+    flag("-points", type=points, default=0, metavar="N", help="11 for VOC 2007, 101 for COCO, 0 for the area")
+    flag("-thresh", type=fraction, default=0.25, metavar="P", help="for TP, FP and FN only (default: 0.25)")
+    flag("-letter_box", action="store_true", help="keep the images' aspect, whatever the dialect does")
+    parser.add_network_flags()
+
+
+def points(text: str) -> int:
+    return 0 if int(text) == 0 else at_least(2)(text)
+
+
+def run(args: argparse.Namespace) -> None:
+    from pydarknet.cli.loading import load_detector
+    from pydarknet.data.dataset import scan
+    from pydarknet.detection.evaluate import evaluate
+    from pydarknet.formats.data import read_data
+    from pydarknet.formats.files import find_file
+
+    data = read_data(find_file(args.data))
+    if data.valid is None:
+        raise DataError(f"{data.path} does not say what to measure on; add a line such as valid = valid.txt")
+    network, names = load_detector(args, data)
+    dataset = scan(data.valid, len(names))
+    log.info("%s", dataset.summary(names))
+    difficult = scan(data.difficult, len(names)) if data.difficult else None
+    letterbox = args.letter_box or network.dialect.letterbox
+    log.info("Images are %s", "letterboxed" if letterbox else "stretched")
+    with progress_bar("Detecting", len(dataset)) as advance:
+        evaluation = evaluate(
+            network,
+            dataset,
+            letterbox=letterbox,
+            iou_thresh=args.iou_thresh,
+            difficult=difficult,
+            advance=advance,
+        )
+    _print_evaluation(evaluation, names, args)
+
+
+def _print_evaluation(evaluation: "Evaluation", names: list[str], args: argparse.Namespace) -> None:
+    overall = evaluation.overall
+    print(f" detections_count = {len(overall.verdicts)}, unique_truth_count = {overall.truths}")
+    for class_id, ranking in enumerate(evaluation.classes):
+        ap, counts = ranking.average_precision(args.points), ranking.counts(args.thresh)
+        print(
+            f"class_id = {class_id}, name = {names[class_id]}, ap = {ap:.2%}   \t "
+            f"(TP = {counts.tp}, FP = {counts.fp})"
+        )
+
+    counts, above = overall.counts(args.thresh), f" for conf_thresh = {args.thresh:.2f},"
+    method = f"{args.points} Recall-points" if args.points else "Area-Under-Curve for each unique Recall"
+    mean = evaluation.mean_average_precision(args.points)
+    print(
+        f"\n{above} precision = {counts.precision:.2f}, recall = {counts.recall:.2f}, "
+        f"F1-score = {counts.f1:.2f}\n"
+        f"{above} TP = {counts.tp}, FP = {counts.fp}, FN = {counts.fn}, "
+        f"average IoU = {100 * counts.average_iou:.2f} %\n"
+        f"\n IoU threshold = {100 * args.iou_thresh:.0f} %, used {method}\n"
+        f" mean average precision (mAP@{args.iou_thresh:.2f}) = {mean:f}, or {100 * mean:.2f} %"
+    )
+    if absent := [
+        name for name, ranking in zip(names, evaluation.classes, strict=True) if not ranking.truths
+    ]:
+        log.warning("these classes have no labelled box, and count as 0 in the mean: %s", ", ".join(absent))

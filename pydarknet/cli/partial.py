@@ -1,0 +1,34 @@
+"""`partial CFG WEIGHTS OUT LAYERS`."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from pydarknet.cli.arguments import Parser, at_least
+from pydarknet.errors import WeightsError
+
+log = logging.getLogger("pydarknet")
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_file("cfg")
+    parser.add_file("weights")
+    parser.add_argument("out", metavar="OUT", type=Path, help="the file to write, such as yolov3.conv.74")
+    parser.add_argument("layers", metavar="LAYERS", type=at_least(1), help="keep layers 0 to LAYERS - 1")
+    parser.add_dialect_flag()
+
+
+def run(args: argparse.Namespace) -> None:
+    from pydarknet.architecture import Architecture
+    from pydarknet.formats.files import find_file
+    from pydarknet.parameters import Parameters
+
+    architecture = Architecture(find_file(args.cfg), args.dialect, args.weights)
+    architecture.announce()
+    parameters = Parameters(architecture)
+    parameters.load(args.weights, complete=False)
+    if args.out.exists() and (args.out.samefile(args.weights) or args.out.samefile(architecture.path)):
+        raise WeightsError(f"{args.out} is also an input; give OUT another name")
+    parameters.seen = 0  # as in C, so that training from the backbone starts at iteration 0
+    parameters.save(args.out, upto=args.layers)
+    log.info("Saving weights to %s", args.out)

@@ -1,0 +1,75 @@
+"""`quickstart`: the whole workflow on generated images, by the commands that a user would type."""
+
+import argparse
+import shlex
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from pydarknet.cli import main
+from pydarknet.cli.arguments import Parser, at_least
+
+COLUMNS, ROWS = 4, 2  # of held-out images in the picture
+
+
+def add_arguments(parser: Parser) -> None:
+    flag = parser.add_argument
+    flag("-seed", type=at_least(0), default=0, metavar="N", help="fixes images and training (default: 0)")
+    parser.add_network_flags()
+
+
+def run(args: argparse.Namespace) -> int:
+    from pydarknet.data.shapes import write_job
+
+    folder = _new_folder()
+    print(f"Drawing circles, squares and triangles, with their labels, in {folder}/")
+    write_job(folder, args.seed)
+
+    data, cfg = folder / "shapes.data", folder / "shapes.cfg"
+    weights = folder / "backup" / "shapes_final.weights"
+    flags = [
+        word
+        for name in ("dialect", "device", "threads")
+        if getattr(args, name) not in ("auto", None)
+        for word in (f"-{name}", getattr(args, name))
+    ]
+    for command in (["train", data, cfg, "-seed", args.seed], ["map", data, cfg, weights]):
+        words = ["detector", *map(str, command + flags)]
+        print(f"\n$ pydarknet {shlex.join(words)}")
+        if status := main(words):
+            return status
+
+    picture = _draw_held_out(folder, cfg, weights, args)
+    print(f"\nThat mAP is on images that training never saw. {picture} shows some, with their detections.")
+    print(f"Try another:\n  pydarknet detector test {data} {cfg} {weights} {folder}/images/valid_099.jpg")
+    return 0
+
+
+def _new_folder() -> Path:
+    """quickstart/, or if that is taken quickstart-2/, and so on."""
+    numbers = count(1)
+    while True:
+        number = next(numbers)
+        folder = Path("quickstart" if number == 1 else f"quickstart-{number}")
+        with suppress(FileExistsError):
+            folder.mkdir()
+            return folder
+
+
+def _draw_held_out(folder: Path, cfg: Path, weights: Path, args: argparse.Namespace) -> Path:
+    import numpy as np
+
+    from pydarknet.api import load_network
+    from pydarknet.data.images import read_image, write_image
+    from pydarknet.detection.draw import draw_detections
+    from pydarknet.formats.data import read_list
+
+    names = folder / "shapes.names"
+    net = load_network(
+        cfg, weights, names=names, dialect=args.dialect, device=args.device, threads=args.threads
+    )
+    images = [read_image(path) for path in read_list(folder / "valid.txt")[: COLUMNS * ROWS]]
+    tiles = [np.pad(draw_detections(image, net.detect(image)), ((2, 2), (2, 2), (0, 0))) for image in images]
+    picture = folder / "predictions.png"
+    write_image(picture, np.vstack([np.hstack(tiles[row::ROWS]) for row in range(ROWS)]))
+    return picture

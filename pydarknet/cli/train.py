@@ -1,0 +1,109 @@
+"""`detector train DATA CFG [WEIGHTS]`. The lines are C's, so that existing log parsers work."""
+
+import argparse
+import logging
+import math
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydarknet.cli.arguments import Parser, at_least
+from pydarknet.cli.console import progress_bar
+from pydarknet.errors import DarknetError
+
+if TYPE_CHECKING:
+    from pydarknet.loss.figures import Figures
+    from pydarknet.training.loop import Report
+    from pydarknet.training.run import Run
+
+log = logging.getLogger("pydarknet")
+
+# The checkpoint knows its seed, and resuming it with -clear would start over.
+NOT_FOR_RESUMING = ("data", "cfg", "weights", "clear", "seed")
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_file("data")
+    parser.add_file("cfg")
+    parser.add_file("weights", optional=True, help="a backbone, trained weights, or a checkpoint to resume")
+    flag = parser.add_argument
+    flag("-clear", action="store_true", help="start at iteration 0, whatever the weights have seen")
+    flag("-seed", type=at_least(0), metavar="N", help="fixes the whole run (default: picked, and printed)")
+    flag("-verbose", action="store_true", help="print Region lines per subdivision, and loading times")
+    parser.add_network_flags()
+
+
+def run(args: argparse.Namespace) -> int:
+    from pydarknet.formats.data import read_data
+    from pydarknet.formats.files import find_file
+    from pydarknet.training.interrupts import Interrupted
+    from pydarknet.training.run import open_run
+
+    data, cfg = read_data(find_file(args.data)), find_file(args.cfg)
+    options = {name: getattr(args, name) for name in ("clear", "seed", "dialect", "device", "threads")}
+    with open_run(data, cfg, args.weights, **options) as training:
+        try:
+            _train(training, args.verbose)
+        except Interrupted as stop:
+            log.info("Stopped by %s after iteration %d.", stop, training.network.iteration)
+            log.info("%s", _how_to_resume(args, training.checkpoints.latest))
+            return 128 + stop.number
+        except DarknetError as error:
+            error.add_note(_how_to_resume(args, training.checkpoints.latest))
+            raise
+    return 0
+
+
+def _train(training: "Run", verbose: bool) -> None:
+    from pydarknet.training.loop import train
+
+    network, settings = training.network, training.network.settings
+    print(
+        f"Learning Rate: {settings.learning_rate:g}, Momentum: {settings.momentum:g}, Decay: {settings.decay:g}"
+    )
+    size = (settings.width, settings.height)
+
+    def show(report: "Report") -> None:
+        nonlocal size
+        lines = []
+        if report.size != size:
+            size = report.size
+            lines.append(f"Resizing to {size[0]} x {size[1]}")
+        if verbose:
+            lines.append(f"Loaded: {report.waited:f} seconds")
+        for heads in report.step.figures if verbose else [report.step.heads]:
+            lines += map(region_line, heads)
+        print("\n".join([*lines, iteration_line(report, settings.batch)]))
+        advance()
+
+    with progress_bar("Training", settings.max_batches, network.iteration, settings.batch) as advance:
+        train(training, show)
+
+
+def region_line(head: "Figures") -> str:
+    return (
+        f"Region {head.layer} Avg IOU: {head.avg_iou:f}, Class: {head.avg_class:f}, Obj: {head.avg_obj:f}, "
+        f"No Obj: {head.avg_no_obj:f}, .5R: {head.recall50:f}, .75R: {head.recall75:f},  count: {head.count}"
+    )
+
+
+def iteration_line(report: "Report", batch: int) -> str:
+    """C's six decimals show the warm-up rate as 0, so the rate gets as many as three digits need."""
+    step = report.step
+    decimals = max(6, 2 - math.floor(math.log10(step.rate))) if step.rate > 0 else 6
+    return (
+        f"{step.iteration}: {step.loss:f}, {report.average:f} avg, {step.rate:.{decimals}f} rate, "
+        f"{report.seconds:f} seconds, {step.iteration * batch} images"
+    )
+
+
+def _how_to_resume(args: argparse.Namespace, checkpoint: Path | None) -> str:
+    if checkpoint is None:
+        return "No checkpoint has been saved yet."
+    defaults = Parser("", "")
+    add_arguments(defaults)
+    words = ["pydarknet", "detector", "train", str(args.data), str(args.cfg), str(checkpoint)]
+    for name, value in vars(args).items():
+        if name not in NOT_FOR_RESUMING and value != defaults.get_default(name):
+            words += [f"-{name}"] if value is True else [f"-{name}", str(value)]
+    return f"The last good checkpoint is {checkpoint}. To resume:\n  {shlex.join(words)}"

@@ -1,0 +1,63 @@
+"""Run the network on a picture, and give its objects in the image's own coordinates."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pydarknet.data.images import letterbox_size
+from pydarknet.detection.nms import suppress
+from pydarknet.detection.pictures import Picture
+from pydarknet.network import Network
+
+
+class Detection(NamedTuple):
+    """One object."""
+
+    name: str
+    class_id: int
+    confidence: float  # objectness × class probability
+    box: tuple[float, float, float, float]  # left, top, right, bottom in pixels, clipped to the image
+
+
+class Found(NamedTuple):
+    """An image's objects as arrays, most confident first. A box appears once for each of its classes."""
+
+    boxes: np.ndarray  # (n, 4) centre x, y, w, h relative to the image, not clipped
+    classes: np.ndarray
+    scores: np.ndarray
+    width: int  # of the image
+    height: int
+
+    def corners(self) -> np.ndarray:
+        """(n, 4) left, top, right, bottom in pixels, clipped to the image."""
+        centres, halves = self.boxes[:, :2], self.boxes[:, 2:] / 2
+        relative = np.hstack([centres - halves, centres + halves]).clip(0, 1)
+        return relative * (self.width, self.height, self.width, self.height)
+
+    def detections(self, names: Sequence[str]) -> list[Detection]:
+        columns = zip(self.classes.tolist(), self.scores.tolist(), self.corners().tolist(), strict=True)
+        return [Detection(names[class_id], class_id, score, tuple(box)) for class_id, score, box in columns]
+
+
+def find_objects(network: Network, picture: Picture, thresh: float) -> Found:
+    """C's `network_predict`, `get_network_boxes` and `do_nms_sort`."""
+    net_h, net_w = picture.input.shape[2:]
+    height, width = picture.image.shape[:2]
+    outputs = zip(network.heads, network.forward(picture.input), strict=True)
+    decoded = [head.decode(output[0], thresh, net_w, net_h) for head, output in outputs]
+    boxes, scores = (np.concatenate(parts) for parts in zip(*decoded, strict=True))
+    if picture.letterbox:
+        boxes = undo_letterbox(boxes, width, height, net_w, net_h)
+    rows, classes = suppress(boxes, scores)
+    return Found(boxes[rows], classes, scores[rows, classes], width, height)
+
+
+def undo_letterbox(boxes: np.ndarray, image_w: int, image_h: int, net_w: int, net_h: int) -> np.ndarray:
+    """Boxes relative to the network's input, made relative to the image: C's `correct_yolo_boxes`.
+
+    As in C, the margin is exactly half of what is left over, though `letterbox_image` rounds it down.
+    """
+    filled = np.divide(letterbox_size(image_w, image_h, net_w, net_h), (net_w, net_h))
+    centres = (boxes[:, :2] - (1 - filled) / 2) / filled
+    return np.hstack([centres, boxes[:, 2:] / filled]).astype(np.float32)

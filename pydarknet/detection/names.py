@@ -1,0 +1,34 @@
+"""Class names, and the check that the .data file, the .names file and the cfg agree on their number."""
+
+from pydarknet.architecture import Architecture
+from pydarknet.errors import DataError
+from pydarknet.formats.data import DataFile, read_names
+from pydarknet.formats.files import BUNDLE
+
+COCO_CLASSES = 80
+
+
+def class_names(architecture: Architecture, data: DataFile | None = None) -> list[str]:
+    """The .data file's names. Without one, COCO's for 80 classes. Otherwise the classes' numbers."""
+    classes = architecture.classes
+    if data is None:
+        names = read_names(BUNDLE / "coco.names") if classes == COCO_CLASSES else None
+    else:
+        names = read_names(data.names_file) if data.names_file else None
+        require_same_classes(architecture, data, names)
+    return names or [f"class {class_id}" for class_id in range(classes)]
+
+
+def require_same_classes(architecture: Architecture | None, data: DataFile, names: list[str] | None) -> None:
+    counts = {}
+    if data.classes is not None:
+        counts[f"{data.section.where('classes')} has classes={data.classes}"] = data.classes
+    if names is not None:
+        counts[f"{data.names_file} has {len(names)} names"] = len(names)
+    if architecture is not None:
+        counts[f"{architecture.path} has classes={architecture.classes}"] = architecture.classes
+    if len(set(counts.values())) > 1:
+        raise DataError(
+            f"the number of classes differs: {', '.join(counts)}. Make them equal; in the cfg, change "
+            "`classes` in every head and `filters` in the layer above it"
+        )

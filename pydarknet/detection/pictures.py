@@ -1,0 +1,67 @@
+"""Images on their way into a network."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pydarknet.data.images import fit_image, read_image
+from pydarknet.errors import DataError
+from pydarknet.settings import Settings
+
+Source = str | PathLike[str] | np.ndarray
+
+READERS = 2  # threads that decode
+READ_AHEAD = 4  # images that wait for the network
+
+
+class Picture(NamedTuple):
+    image: np.ndarray  # (H, W, C), as it was given
+    input: np.ndarray  # (1, C, net height, net width) float32
+    letterbox: bool  # how the one was fitted into the other
+
+
+def prepare(source: Source, settings: Settings, letterbox: bool) -> Picture:
+    """Read an image, and fit it to the network's input."""
+    if isinstance(source, np.ndarray):
+        image = _checked(source, settings.channels)
+    else:
+        image = read_image(Path(source), settings.channels)
+    fitted = np.empty((1, settings.channels, settings.height, settings.width), np.float32)
+    fit_image(image, fitted[0], letterbox)
+    return Picture(image, fitted, letterbox)
+
+
+def read_ahead(sources: Iterable[Source], settings: Settings, letterbox: bool) -> Iterator[Future[Picture]]:
+    """`prepare` each source in other threads, in order. An image that fails raises from its `result()`."""
+    with ThreadPoolExecutor(READERS, "pydarknet-reader") as pool:
+        waiting: deque[Future[Picture]] = deque()
+        for source in sources:
+            waiting.append(pool.submit(prepare, source, settings, letterbox))
+            if len(waiting) > READ_AHEAD:
+                yield waiting.popleft()
+        yield from waiting
+
+
+def _checked(image: np.ndarray, channels: int) -> np.ndarray:
+    """A caller's array as `read_image` would give it: grey repeated, alpha dropped."""
+    if image.ndim == 2:
+        image = np.repeat(image[:, :, None], channels, axis=2)
+    if image.ndim == 3 and (image.shape[2], channels) == (4, 3):
+        image = image[:, :, :3]
+    if image.ndim != 3 or image.shape[2] != channels or image.size == 0:
+        raise DataError(
+            f"an image must have the shape (height, width, {channels}), got {image.shape}; "
+            "pass several images as a list"
+        )
+    if image.dtype == np.uint8:
+        return np.ascontiguousarray(image)
+    if image.dtype.kind != "f" or not 0 <= image.min() <= image.max() <= 1:
+        raise DataError(
+            f"an image must be uint8, or floats in 0..1, got {image.dtype} in {image.min()}..{image.max()}"
+        )
+    return np.ascontiguousarray(image, np.float32)

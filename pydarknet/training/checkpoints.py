@@ -1,0 +1,149 @@
+"""One run's files in the backup folder. A kill or a full disk at any moment loses none of them.
+
+NAME.backup, NAME_100.weights, NAME_final.weights    plain weights, under C's names
+NAME.backup.HASH.state, ...                          what else an exact resume needs
+NAME.earlier-1/                                      files that an earlier run left under this name
+.NAME.lock, .NAME.saving/                            held by a live run; a save in progress
+"""
+
+import logging
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from pydarknet.errors import DarknetError, TrainingError, WeightsError
+from pydarknet.formats.files import reason, sync_folder
+from pydarknet.formats.weights import read_header, read_weights
+from pydarknet.network import Network
+from pydarknet.training.history import History
+from pydarknet.training.state import EARLIER, SUFFIX, State, state_name, write_state
+from pydarknet.training.step import Diverged
+
+log = logging.getLogger("pydarknet")
+
+FINAL = "_final.weights"
+
+
+class Checkpoints:
+    """The files called `name` in `folder`. `origin` is the checkpoint that this run resumes, if any."""
+
+    def __init__(self, folder: Path, name: str, origin: Path | None = None) -> None:
+        self.folder, self.name = folder, name
+        self.latest = origin  # the last good checkpoint
+        self._staging = folder / f".{name}.saving"
+        self._weights_name = re.compile(re.escape(name) + r"(\.backup|_(\d+|final|last|best|ema)\.weights)")
+        self._tidied = False
+
+    def path(self, suffix: str) -> Path:
+        return self.folder / (self.name + suffix)
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Create the folder, prove that it can be written, and keep other runs off this name."""
+        lock = FileLock(self.folder / f".{self.name}.lock", timeout=0)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+            with self._staged():
+                (self._staging / "trial").write_bytes(b"trial")
+        except Timeout:
+            raise TrainingError(
+                f"another run is training {self.name} in {self.folder}; stop it, or give this run "
+                "another `backup` folder in its .data file, or another cfg name"
+            ) from None
+        except OSError as error:
+            lock.release()
+            raise TrainingError(
+                f"cannot write in the backup folder {self.folder}: {reason(error)}; "
+                "set `backup` in the .data file to a folder that you can write"
+            ) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def save(self, suffix: str, network: Network, history: History) -> Path:
+        """Write NAME + suffix and its state.
+
+        Two files cannot be replaced at once. So the new state, whose name holds the new weights'
+        hash, arrives first; then the weights are replaced; then the old state goes.
+        """
+        target = self.path(suffix)
+        state = State(network.seed, network.dialect.name, network.optimizer_state(), history)
+        try:
+            with self._staged():
+                weights = self._staging / target.name
+                network.save_weights(weights)
+                if not all(map(_finite, [read_weights(weights)[1], *state.optimizer.values()])):
+                    raise Diverged("the weights are", network.iteration)
+                side = state_name(weights)
+                write_state(self._staging / side, state)
+
+                if not self._tidied:
+                    self._move_earlier_files_aside()
+                for name in (side, target.name):
+                    (self._staging / name).replace(self.folder / name)
+                    sync_folder(self.folder)
+            self.latest = target
+            for stale in self._states(target):
+                if stale.name != side:
+                    stale.unlink()
+        except (OSError, DarknetError) as error:
+            cause = error if isinstance(error, OSError) else error.__cause__
+            if not isinstance(cause, OSError):
+                raise
+            raise TrainingError(f"cannot save {target}: {reason(cause)}") from error
+        log.info("Saving weights to %s", target)
+        return target
+
+    @contextmanager
+    def _staged(self) -> Iterator[None]:
+        """An empty folder to write in, whatever a killed run left there."""
+        shutil.rmtree(self._staging, ignore_errors=True)
+        self._staging.mkdir()
+        try:
+            yield
+        finally:
+            shutil.rmtree(self._staging, ignore_errors=True)
+
+    def _states(self, weights: Path) -> list[Path]:
+        pattern = re.compile(re.escape(weights.name) + r"\.[0-9a-f]+" + re.escape(SUFFIX))
+        return [path for path in self.folder.iterdir() if pattern.fullmatch(path.name)]
+
+    def _move_earlier_files_aside(self) -> None:
+        """This waits for the first save, so that a run which fails before it disturbs nothing."""
+        existing = sorted(path for path in self.folder.iterdir() if self._weights_name.fullmatch(path.name))
+        earlier = [path for path in existing if not self._is_own_past(path)]
+        if earlier:
+            folders = (self.folder / f"{self.name}{EARLIER}{number}" for number in count(1))
+            aside = next(folder for folder in folders if not folder.exists())
+            aside.mkdir()
+            for weights in earlier:
+                for path in [*self._states(weights), weights]:
+                    path.rename(aside / path.name)
+                if self.latest and self.latest.absolute() == weights.absolute():
+                    self.latest = aside / weights.name
+            log.warning("moved an earlier run's %s to %s", ", ".join(path.name for path in earlier), aside)
+        self._tidied = True
+
+    def _is_own_past(self, weights: Path) -> bool:
+        """Whether the run being resumed saved this file, no later than the point that it resumes from."""
+        origin = self.latest
+        if origin is None or not origin.exists() or not origin.parent.samefile(self.folder):
+            return False
+        if weights == self.path(FINAL) or not (self._states(origin) and self._states(weights)):
+            return False
+        with suppress(WeightsError):
+            same_name = self._weights_name.fullmatch(origin.name) is not None
+            return same_name and read_header(weights)[0].seen <= read_header(origin)[0].seen
+        return False
+
+
+def _finite(values: np.ndarray) -> bool:
+    return bool(np.isfinite(values).all())

@@ -1,0 +1,65 @@
+"""Reasons to refuse a run before its first iteration."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from pydarknet.architecture import Architecture
+from pydarknet.errors import CfgError, DeviceError, TrainingError
+from pydarknet.network import Network
+from pydarknet.settings import Settings
+from pydarknet.training.schedule import learning_rate
+
+log = logging.getLogger("pydarknet")
+
+
+def check_cfg(architecture: Architecture) -> None:
+    settings = architecture.settings
+    settings.require_trainable()
+    if not architecture.heads:
+        raise CfgError(f"{architecture.path} has no [yolo] layer, so it is not a detector")
+    if settings.max_batches == 0:
+        message = "training needs max_batches, the number of iterations; add for example max_batches=6000"
+        raise settings.section.error(message, "max_batches")
+    if settings.batch == 1:
+        log.warning(
+            "%s: batch=1 is the setting for detection, and trains badly; "
+            "the stock cfgs train with batch=64 and subdivisions=16",
+            settings.section.where("batch"),
+        )
+
+
+def check_iterations_remain(settings: Settings, weights: Path, seen: int) -> None:
+    """C would save these weights as "final" and quit without a word."""
+    iteration = seen // settings.batch
+    if iteration < settings.max_batches:
+        return
+    raised = iteration + int(float(f"{max(1, iteration / 5):.0e}"))  # a round fifth more
+    rate = learning_rate(replace(settings, max_batches=raised), iteration + 1)
+    raise TrainingError(
+        f"{weights} is at iteration {iteration} ({seen} images seen, batch={settings.batch}), and "
+        f"{settings.section.where('max_batches')} has max_batches={settings.max_batches}: "
+        "there is nothing left to train. Either\n"
+        "  add -clear, to train these weights from iteration 0, or\n"
+        f"  raise max_batches, to go on: max_batches={raised} would resume at a learning rate of {rate:g}"
+    )
+
+
+def check_memory(network: Network, width: int, height: int) -> None:
+    """More subdivisions mean fewer images in the network at once, for the same batch."""
+    settings, free = network.settings, network.free_bytes()
+    needed = network.training_bytes(width, height, settings.subdivisions)
+    if needed <= free:
+        return
+    divisors = (n for n in range(settings.subdivisions + 1, settings.batch + 1) if settings.batch % n == 0)
+    fitting = next((n for n in divisors if network.training_bytes(width, height, n) <= free), None)
+    if fitting:
+        remedy = f"subdivisions={fitting} would fit"
+    else:
+        smaller = "set random=0" if network.heads[-1].random else "lower width and height"
+        remedy = f"no number of subdivisions would fit; {smaller}, or free some memory"
+    raise DeviceError(
+        f"{settings.section.where('subdivisions')}: training at {width} x {height} with "
+        f"subdivisions={settings.subdivisions} needs {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free; "
+        f"{remedy}"
+    )

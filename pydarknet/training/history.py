@@ -1,0 +1,37 @@
+"""A run's figures, one row per iteration."""
+
+import math
+from array import array
+from collections.abc import Mapping
+
+import numpy as np
+
+
+class History:
+    """Named columns of equal length. Any column can be added at any time; its gaps are NaN."""
+
+    def __init__(self, columns: Mapping[str, np.ndarray] | None = None) -> None:
+        self._columns = {name: array("d", values) for name, values in (columns or {}).items()}
+
+    def __len__(self) -> int:
+        return len(self._columns.get("iteration", ()))
+
+    def begin(self, iteration: int) -> None:
+        """Add a row."""
+        self._columns.setdefault("iteration", array("d"))
+        for column in self._columns.values():
+            column.append(math.nan)
+        self.record(iteration=iteration)
+
+    def record(self, **values: float) -> None:
+        """Fill cells of the latest row."""
+        for name, value in values.items():
+            if name not in self._columns:
+                self._columns[name] = array("d", [math.nan]) * len(self)
+            self._columns[name][-1] = value
+
+    def latest(self, name: str, default: float) -> float:
+        return self._columns[name][-1] if name in self._columns else default
+
+    def columns(self) -> dict[str, np.ndarray]:
+        return {name: np.array(column) for name, column in self._columns.items()}

@@ -1,0 +1,114 @@
+"""The training loop: C's `train_detector`."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydarknet.data.augment import Augmentation
+from pydarknet.data.loader import Loader
+from pydarknet.training.checkpoints import FINAL
+from pydarknet.training.interrupts import Interrupts
+from pydarknet.training.run import Run
+from pydarknet.training.step import Step, commit_step
+
+BACKUP_EVERY = 100  # iterations
+BACKUP_SECONDS = 600  # 100 iterations can take an hour on a CPU
+
+
+@dataclass(frozen=True)
+class Report:
+    """What the callback is told after each iteration."""
+
+    step: Step
+    average: float  # C's running average of the loss
+    seconds: float  # the whole iteration
+    waited: float  # the part of it spent waiting for images
+    size: tuple[int, int]  # width, height
+
+
+def train(run: Run, callback: Callable[[Report], None] = lambda report: None) -> Path:
+    """Train up to `max_batches`, and return the path of the final weights.
+
+    The callback runs after the update and before that iteration's checkpoints, so what it adds to
+    `run.history` is saved with them. A signal raises `Interrupted`. However the loop ends,
+    `run.checkpoints.latest` is the checkpoint to resume from.
+    """
+    network, interrupts = run.network, Interrupts()
+    saver = _Saver(run)
+    with interrupts, _loader(run) as loader:
+        while network.iteration < network.settings.max_batches:
+            started = time.perf_counter()
+            # Accumulating commits nothing, so a signal need not wait for the end of a long iteration.
+            with saver.on_failure(), interrupts.allowed():
+                images, truths = next(loader)
+                waited = time.perf_counter() - started
+                figures = network.accumulate(images, truths)
+            step = commit_step(network, figures)
+            seconds = time.perf_counter() - started
+
+            average = 0.9 * run.history.latest("average", step.loss) + 0.1 * step.loss
+            run.history.begin(step.iteration)
+            run.history.record(loss=step.loss, average=average, rate=step.rate)
+            with saver.on_failure():
+                callback(Report(step, average, seconds, waited, run.sizes(step.iteration)))
+            saver.save_if_due(seconds)
+    return run.checkpoints.path(FINAL)
+
+
+def is_numbered(iteration: int) -> bool:
+    """Whether C keeps a NAME_N.weights for this iteration."""
+    return iteration % (100 if iteration < 1000 else 10_000) == 0
+
+
+def _loader(run: Run) -> Loader:
+    """As in C, the last head's `jitter` and `max` hold for all."""
+    network, settings, head = run.network, run.network.settings, run.network.heads[-1]
+    return Loader(
+        run.dataset,
+        Augmentation(head.jitter, settings.hue, settings.saturation, settings.exposure, head.max_boxes),
+        batch=settings.batch,
+        channels=settings.channels,
+        seed=network.seed,
+        size=run.sizes,
+        start=network.iteration,
+        stop=settings.max_batches,
+    )
+
+
+class _Saver:
+    """Decides when to save."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.saved_iteration = run.network.iteration
+        self.saved_at = time.monotonic()
+
+    def save_if_due(self, iteration_seconds: float) -> None:
+        """The final weights go first: a backup that has reached max_batches cannot be resumed to get them."""
+        iteration = self.run.network.iteration
+        if iteration == self.run.network.settings.max_batches:
+            self.run.save(FINAL)
+        if is_numbered(iteration):
+            self.run.save(f"_{iteration}.weights")
+        overdue_next_time = time.monotonic() + iteration_seconds - self.saved_at >= BACKUP_SECONDS
+        if iteration % BACKUP_EVERY == 0 or overdue_next_time:
+            self._back_up()
+
+    @contextmanager
+    def on_failure(self) -> Iterator[None]:
+        """Keep the finished iterations when a signal, the loader or the callback ends the run."""
+        try:
+            yield
+        except BaseException:
+            network = self.run.network
+            if network.iteration == network.settings.max_batches:
+                self.run.save(FINAL)
+            elif network.iteration > self.saved_iteration:
+                self._back_up()
+            raise
+
+    def _back_up(self) -> None:
+        self.run.save(self.run.network.dialect.backup_suffix)
+        self.saved_iteration, self.saved_at = self.run.network.iteration, time.monotonic()

@@ -1,0 +1,118 @@
+"""From a user's files to a run that is ready for its first iteration."""
+
+import logging
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydarknet.architecture import Architecture
+from pydarknet.data.dataset import Dataset, scan
+from pydarknet.detection.names import require_same_classes
+from pydarknet.errors import DataError
+from pydarknet.formats.data import DataFile, read_names
+from pydarknet.formats.weights import read_header
+from pydarknet.network import Network
+from pydarknet.parameters import Parameters
+from pydarknet.training.checkpoints import Checkpoints
+from pydarknet.training.checks import check_cfg, check_iterations_remain, check_memory
+from pydarknet.training.history import History
+from pydarknet.training.schedule import Sizes, training_sizes
+from pydarknet.training.state import State, find_state, read_state
+
+log = logging.getLogger("pydarknet")
+
+
+@dataclass(frozen=True)
+class Run:
+    network: Network
+    data: DataFile
+    dataset: Dataset
+    sizes: Sizes
+    history: History
+    checkpoints: Checkpoints
+
+    def save(self, suffix: str) -> Path:
+        """Write the checkpoint NAME + suffix."""
+        return self.checkpoints.save(suffix, self.network, self.history)
+
+
+@contextmanager
+def open_run(
+    data: DataFile,
+    cfg: Path,
+    weights: Path | None = None,
+    *,
+    clear: bool = False,
+    seed: int | None = None,
+    dialect: str = "auto",
+    device: str = "auto",
+    threads: int | None = None,
+) -> Iterator[Run]:
+    """Check everything, the quickest checks first, and hold the run's name in the backup folder.
+
+    The run starts at the weights' iteration, or with `clear` at 0. A checkpoint's state supplies the
+    momentum and the history, and the seed and dialect unless they are given.
+    """
+    seen = read_header(weights)[0].seen if weights and not clear else 0
+    origin = weights if seen else None
+    state_file = find_state(origin) if origin else None
+    state = read_state(state_file) if state_file else None
+
+    architecture = _architecture(cfg, weights, dialect, state)
+    check_cfg(architecture)
+    if data.train is None:
+        raise DataError(f"{data.path} does not say what to train on; add a line such as train = train.txt")
+    names = read_names(data.names_file) if data.names_file and data.names_file.exists() else None
+    require_same_classes(architecture, data, names)
+    seed = _choose_seed(seed, state)
+    parameters = Parameters(architecture, seed)
+    if weights:
+        parameters.load(weights, complete=False)
+        check_iterations_remain(architecture.settings, weights, seen)
+    parameters.seen = seen
+
+    sizes = training_sizes(architecture, seed)
+    network = Network(architecture, parameters, device=device, seed=seed, threads=threads)
+    log.info("Device: %s", network.device)
+    check_memory(network, *sizes.largest)
+    if state:
+        network.restore_optimizer(state.optimizer)
+        log.info("Resuming after iteration %d, with the momentum in %s", network.iteration, state_file)
+    elif origin:
+        log.info(
+            "Resuming after iteration %d as C does, with no momentum: %s has no .state file beside it",
+            network.iteration,
+            origin,
+        )
+    history = state.history if state else History()
+    del state, parameters  # this frame lives as long as the run
+
+    checkpoints = Checkpoints(data.backup, cfg.stem, origin)
+    with checkpoints.claim():
+        dataset = scan(data.train, architecture.classes)
+        log.info("%s", dataset.summary(names))
+        yield Run(network, data, dataset, sizes, history, checkpoints)
+
+
+def _architecture(cfg: Path, weights: Path | None, dialect: str, state: State | None) -> Architecture:
+    if state and dialect == "auto":
+        architecture = Architecture(cfg, state.dialect, weights)
+        architecture.dialect_reason = "that of the run being resumed"
+    else:
+        architecture = Architecture(cfg, dialect, weights)
+    architecture.announce()
+    return architecture
+
+
+def _choose_seed(seed: int | None, state: State | None) -> int:
+    if seed is not None:
+        log.info("Seed: %d", seed)
+    elif state:
+        seed = state.seed
+        log.info("Seed: %d (that of the run being resumed)", seed)
+    else:
+        seed = secrets.randbelow(1_000_000)
+        log.info("Seed: %d (picked at random; -seed %d repeats this run)", seed, seed)
+    return seed

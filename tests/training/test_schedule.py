@@ -1,0 +1,74 @@
+import math
+from dataclasses import replace
+
+import pytest
+from jobs import TINY
+
+from pydarknet.architecture import Architecture
+from pydarknet.training.loop import is_numbered
+from pydarknet.training.schedule import learning_rate, training_sizes
+
+
+@pytest.fixture
+def architecture(tmp_path):
+    def build(text=TINY):
+        (tmp_path / "net.cfg").write_text(text)
+        return Architecture(tmp_path / "net.cfg")
+
+    return build
+
+
+@pytest.mark.parametrize(
+    ("options", "iteration", "factor"),
+    [
+        ({"policy": "constant"}, 1, (1 / 4) ** 4),
+        ({"policy": "constant", "power": 1}, 3, 3 / 4),
+        ({"policy": "constant"}, 4, 1),
+        ({"policy": "step", "step": 10, "scale": 0.5}, 29, 0.5 * 0.5),
+        ({"steps": (10, 20), "scales": (10, 0.5)}, 9, 1),
+        ({"steps": (10, 20), "scales": (10, 0.5)}, 10, 10),
+        ({"steps": (10, 20), "scales": (10, 0.5)}, 20, 10 * 0.5),
+        ({"steps": (20, 10), "scales": (10, 0.5)}, 15, 1),
+        ({"policy": "exp", "gamma": 0.9}, 5, 0.9**5),
+        ({"policy": "poly", "power": 2}, 9, (1 - 9 / 12) ** 2),
+        ({"policy": "poly", "power": 0.9}, 13, 0),
+        ({"policy": "sigmoid", "gamma": 0.5, "step": 10}, 6, 1 / (1 + math.exp(0.5 * (6 - 10)))),
+        ({"policy": "sigmoid", "gamma": 0.5, "step": 10}, 14, 1 / (1 + math.exp(0.5 * (14 - 10)))),
+        ({"policy": "sigmoid", "gamma": 0.5, "step": 10}, 100_000, 0),
+    ],
+)
+def test_each_policy_gives_the_rate_of_c(architecture, options, iteration, factor):
+    settings = replace(architecture().settings, **options)
+    assert learning_rate(settings, iteration) == pytest.approx(0.001 * factor, rel=1e-12)
+
+
+def test_the_random_policy_is_a_power_of_a_uniform_draw_fixed_by_the_seed(architecture):
+    settings = replace(architecture().settings, policy="random")
+    rates = [learning_rate(settings, n, seed=1) for n in range(4, 2004)]
+    assert sum(rates) / len(rates) == pytest.approx(0.001 / (4 + 1), rel=0.1)
+    assert learning_rate(settings, 4, seed=1) == rates[0] != learning_rate(settings, 4, seed=2)
+
+
+RANDOM = TINY.replace("random=0", "random=1").replace("max_batches=12", "max_batches=2000")
+
+
+def test_random_sizes_are_squares_that_last_ten_iterations_and_end_at_608(architecture):
+    sizes = training_sizes(architecture(RANDOM.replace("width=32", "width=64")), seed=1)
+    assert {sizes(n) for n in range(1, 2001)} == {(side, side) for side in range(320, 609, 32)}
+    assert all(sizes(n) == sizes(n + 9) for n in range(1, 2001, 10))
+    assert {sizes(n) for n in range(1811, 2001)} == {(608, 608)}
+
+
+def test_random_sizes_leave_out_those_that_break_a_route(architecture):
+    down_and_up = "[maxpool]\nsize=4\nstride=4\n[upsample]\nstride=4\n[route]\nlayers=-1,-3\n"
+    text = RANDOM.replace("[convolutional]\nfilters=16", down_and_up + "[convolutional]\nfilters=16")
+    sizes = training_sizes(architecture(text.replace("=32", "=64")), seed=1)
+    assert [width for width, _ in sizes.choices] == [320, 384, 448, 512, 576]
+
+
+def test_without_random_the_cfgs_size_holds(architecture):
+    assert training_sizes(architecture(TINY.replace("width=32", "width=64")), seed=1)(5) == (64, 32)
+
+
+def test_c_keeps_every_100th_iteration_below_1000_and_then_every_10000th():
+    assert list(filter(is_numbered, range(1, 20_001))) == [*range(100, 1000, 100), 10_000, 20_000]
