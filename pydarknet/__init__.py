@@ -32,8 +32,9 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'pydarknet' has no attribute {name!r}")
-    api = import_module("pydarknet.api")  # the layers that it imports bring in every loss
-    return import_module("pydarknet.loss") if name == "loss" else getattr(api, name)
+    return (
+        import_module("pydarknet.loss") if name == "loss" else getattr(import_module("pydarknet.api"), name)
+    )
 
 
 def __dir__() -> list[str]:

@@ -11,7 +11,7 @@ from pydarknet.detection.find import Detection, find_objects
 from pydarknet.detection.names import class_names
 from pydarknet.detection.pictures import Source, prepare, read_ahead
 from pydarknet.dialect import Dialect
-from pydarknet.errors import DataError, WeightsError
+from pydarknet.errors import CfgError, DataError, WeightsError
 from pydarknet.formats.data import read_names
 from pydarknet.formats.files import StrPath, find_file
 from pydarknet.network import Network
@@ -53,6 +53,8 @@ class Model(Network):
         An image is a path, or an (H, W, C) array in RGB order: uint8, or floats in 0..1.
         `thresh` defaults to the dialect's.
         """
+        if not self.heads:
+            raise CfgError(f"{self.architecture.path} has no [yolo] layer; use `forward` for its output")
         if self.backbone:
             raise WeightsError(
                 f"{self.backbone} holds only the first layers of {self.architecture.path}: "
@@ -87,9 +89,12 @@ def load_network(
     """
     weights = None if weights is None else Path(weights)
     architecture = Architecture(find_file(cfg), dialect, weights)
-    labels = class_names(architecture) if names is None else read_names(find_file(names))
-    if len(labels) != architecture.classes:
-        raise DataError(f"{names} has {len(labels)} names, but {cfg} has classes={architecture.classes}")
+    if names is None:
+        labels = class_names(architecture) if architecture.heads else []
+    else:
+        labels = read_names(find_file(names))
+        if len(labels) != architecture.classes:
+            raise DataError(f"{names} has {len(labels)} names, but {cfg} has classes={architecture.classes}")
 
     parameters = Parameters(architecture, seed)
     complete = weights is None or parameters.load(weights, complete=False)

@@ -1,5 +1,6 @@
 """A cfg as a checked list of layers. Nothing here allocates, compiles or opens a device."""
 
+import logging
 import math
 from pathlib import Path
 
@@ -46,6 +47,9 @@ class Architecture:
             return self._shapes(width, height)
         except CfgError as error:
             raise CfgError(f"{error}{self._suggest_size(width, height)}") from None
+
+    def announce(self) -> None:
+        logging.getLogger("pydarknet").info("Dialect: %s (%s)", self.dialect.name, self.dialect_reason)
 
     def describe(self) -> str:
         """A table of the layers, like the one that C prints."""

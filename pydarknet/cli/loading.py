@@ -5,7 +5,6 @@ import logging
 
 from pydarknet.architecture import Architecture
 from pydarknet.detection.names import class_names
-from pydarknet.errors import CfgError
 from pydarknet.formats.data import DataFile
 from pydarknet.formats.files import find_file
 from pydarknet.network import Network
@@ -18,8 +17,6 @@ def load_detector(args: argparse.Namespace, data: DataFile | None) -> tuple[Netw
     """The network of `args.cfg` and `args.weights`, and its class names."""
     architecture = Architecture(find_file(args.cfg), args.dialect, args.weights)
     architecture.announce()
-    if not architecture.heads:
-        raise CfgError(f"{architecture.path} has no [yolo] layer, so it is not a detector")
     names = class_names(architecture, data)
     parameters = Parameters(architecture)
     parameters.load(args.weights, complete=True)

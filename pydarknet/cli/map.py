@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
     network, names = load_detector(args, data)
     dataset = scan(data.valid, len(names))
     log.info("%s", dataset.summary(names))
-    difficult = scan(data.difficult, len(names)) if data.difficult else None
+    difficult = scan(data.difficult, len(names), labels_only=True) if data.difficult else None
     letterbox = args.letter_box or network.dialect.letterbox
     log.info("Images are %s", "letterboxed" if letterbox else "stretched")
     with progress_bar("Detecting", len(dataset)) as advance:

@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from pydarknet.cli.arguments import Parser, at_least
-from pydarknet.errors import WeightsError
+from pydarknet.errors import CfgError, WeightsError
 
 log = logging.getLogger("pydarknet")
 
@@ -26,7 +26,9 @@ def run(args: argparse.Namespace) -> None:
     architecture = Architecture(find_file(args.cfg), args.dialect, args.weights)
     architecture.announce()
     parameters = Parameters(architecture)
-    parameters.load(args.weights, complete=False)
+    if args.layers > len(architecture.layers):
+        raise CfgError(f"{architecture.path} has {len(architecture.layers)} layers, fewer than {args.layers}")
+    parameters.load(args.weights, complete=True, upto=args.layers)
     if args.out.exists() and (args.out.samefile(args.weights) or args.out.samefile(architecture.path)):
         raise WeightsError(f"{args.out} is also an input; give OUT another name")
     parameters.seen = 0  # as in C, so that training from the backbone starts at iteration 0

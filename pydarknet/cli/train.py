@@ -59,7 +59,8 @@ def _train(training: "Run", verbose: bool) -> None:
 
     network, settings = training.network, training.network.settings
     print(
-        f"Learning Rate: {settings.learning_rate:g}, Momentum: {settings.momentum:g}, Decay: {settings.decay:g}"
+        f"Learning Rate: {settings.learning_rate:g}, "
+        f"Momentum: {settings.momentum:g}, Decay: {settings.decay:g}"
     )
     size = (settings.width, settings.height)
 

@@ -5,19 +5,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from pydarknet.architecture import Architecture
-from pydarknet.errors import CfgError, DeviceError, TrainingError
+from pydarknet.errors import DeviceError, TrainingError
 from pydarknet.network import Network
 from pydarknet.settings import Settings
 from pydarknet.training.schedule import learning_rate
 
 log = logging.getLogger("pydarknet")
 
+BATCHES_IN_MEMORY = 2  # of images: the one in use, and the one being loaded
+
 
 def check_cfg(architecture: Architecture) -> None:
     settings = architecture.settings
     settings.require_trainable()
-    if not architecture.heads:
-        raise CfgError(f"{architecture.path} has no [yolo] layer, so it is not a detector")
     if settings.max_batches == 0:
         message = "training needs max_batches, the number of iterations; add for example max_batches=6000"
         raise settings.section.error(message, "max_batches")
@@ -48,11 +48,16 @@ def check_iterations_remain(settings: Settings, weights: Path, seen: int) -> Non
 def check_memory(network: Network, width: int, height: int) -> None:
     """More subdivisions mean fewer images in the network at once, for the same batch."""
     settings, free = network.settings, network.free_bytes()
-    needed = network.training_bytes(width, height, settings.subdivisions)
+
+    def bytes_for(subdivisions: int) -> int:
+        loaded = BATCHES_IN_MEMORY * settings.batch * settings.channels * height * width * 4
+        return network.training_bytes(width, height, subdivisions) + loaded
+
+    needed = bytes_for(settings.subdivisions)
     if needed <= free:
         return
     divisors = (n for n in range(settings.subdivisions + 1, settings.batch + 1) if settings.batch % n == 0)
-    fitting = next((n for n in divisors if network.training_bytes(width, height, n) <= free), None)
+    fitting = next((n for n in divisors if bytes_for(n) <= free), None)
     if fitting:
         remedy = f"subdivisions={fitting} would fit"
     else:
@@ -60,6 +65,6 @@ def check_memory(network: Network, width: int, height: int) -> None:
         remedy = f"no number of subdivisions would fit; {smaller}, or free some memory"
     raise DeviceError(
         f"{settings.section.where('subdivisions')}: training at {width} x {height} with "
-        f"subdivisions={settings.subdivisions} needs {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free; "
-        f"{remedy}"
+        f"subdivisions={settings.subdivisions} needs {needed / 1e9:.1f} GB, "
+        f"and {free / 1e9:.1f} GB are free; {remedy}"
     )

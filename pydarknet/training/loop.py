@@ -45,6 +45,7 @@ def train(run: Run, callback: Callable[[Report], None] = lambda report: None) ->
                 images, truths = next(loader)
                 waited = time.perf_counter() - started
                 figures = network.accumulate(images, truths)
+                del images  # before the loader allocates another batch
             step = commit_step(network, figures)
             seconds = time.perf_counter() - started
 

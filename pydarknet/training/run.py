@@ -10,7 +10,7 @@ from pathlib import Path
 from pydarknet.architecture import Architecture
 from pydarknet.data.dataset import Dataset, scan
 from pydarknet.detection.names import require_same_classes
-from pydarknet.errors import DataError
+from pydarknet.errors import DarknetError, DataError, WeightsError
 from pydarknet.formats.data import DataFile, read_names
 from pydarknet.formats.weights import read_header
 from pydarknet.network import Network
@@ -75,10 +75,13 @@ def open_run(
 
     sizes = training_sizes(architecture, seed)
     network = Network(architecture, parameters, device=device, seed=seed, threads=threads)
-    log.info("Device: %s", network.device)
     check_memory(network, *sizes.largest)
+    log.info("%s\nDevice: %s", architecture.describe(), network.device)
     if state:
-        network.restore_optimizer(state.optimizer)
+        try:
+            network.restore_optimizer(state.optimizer)
+        except DarknetError as error:
+            raise WeightsError(f"{state_file}: {error}") from None
         log.info("Resuming after iteration %d, with the momentum in %s", network.iteration, state_file)
     elif origin:
         log.info(

@@ -123,7 +123,8 @@ def test_a_cfg_without_max_batches_is_refused(job, cli):
 
 def test_too_little_memory_names_the_subdivisions_that_fit_the_largest_size(job, cli, monkeypatch):
     edit(batch=24, random=1, max_batches=1)
-    monkeypatch.setattr(Network, "free_bytes", lambda network: network.training_bytes(608, 608, 6))
+    images = 2 * 24 * 3 * 608 * 608 * 4
+    monkeypatch.setattr(Network, "free_bytes", lambda network: network.training_bytes(608, 608, 6) + images)
     result = cli(*TRAIN)
     assert result.status == 1
     assert "608 x 608" in result.err
