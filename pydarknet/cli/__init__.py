@@ -21,10 +21,10 @@ log = logging.getLogger("pydarknet")
 # name: (module, summary)
 COMMANDS = {
     "quickstart": ("quickstart", "make a small data set, train on it, and show the result"),
-    "detector train": ("train", "train a detector, or resume its training"),
-    "detector check": ("check", "report every problem in a data set"),
-    "detector test": ("test", "find objects in images, named as in a .data file"),
-    "detector map": ("map", "measure mean average precision on the validation images"),
+    "detector train": ("detector_train", "train a detector, or resume its training"),
+    "detector check": ("detector_check", "report every problem in a data set"),
+    "detector test": ("detector_test", "find objects in images, named as in a .data file"),
+    "detector map": ("detector_map", "measure mean average precision on the validation images"),
     "detect": ("detect", "find objects in images, with no .data file"),
     "partial": ("partial", "keep the first layers of a weights file, as a backbone"),
 }
@@ -86,7 +86,8 @@ def _dispatch(words: list[str]) -> int:
 
 def _split_command(words: list[str]) -> tuple[str | None, list[str]]:
     """The command's name, and the other words. As in C, flags may come before or inside the name."""
-    name, rest = "", []
+    name = ""
+    rest: list[str] = []
     for position, word in enumerate(words):
         longer = f"{name} {word}".strip()
         if longer in COMMANDS:

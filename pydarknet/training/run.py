@@ -19,7 +19,7 @@ from pydarknet.training.checkpoints import Checkpoints
 from pydarknet.training.checks import check_cfg, check_iterations_remain, check_memory
 from pydarknet.training.history import History
 from pydarknet.training.schedule import Sizes, training_sizes
-from pydarknet.training.state import State, find_state, read_state
+from pydarknet.training.state import WITHOUT_STATE, State, find_state, read_state
 
 log = logging.getLogger("pydarknet")
 
@@ -81,7 +81,7 @@ def open_run(
         try:
             network.restore_optimizer(state.optimizer)
         except DarknetError as error:
-            raise WeightsError(f"{state_file}: {error}") from None
+            raise WeightsError(f"{state_file}: {error}; {WITHOUT_STATE}") from None
         log.info("Resuming after iteration %d, with the momentum in %s", network.iteration, state_file)
     elif origin:
         log.info(

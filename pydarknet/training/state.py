@@ -24,6 +24,7 @@ from pydarknet.training.history import History
 VERSION = 1
 SUFFIX = ".state"
 EARLIER = ".earlier-"  # NAME.earlier-N/ is where an earlier run's files are moved
+WITHOUT_STATE = "delete that file to go on from the weights alone, without their momentum"
 
 
 @dataclass(frozen=True)
@@ -57,20 +58,19 @@ def find_state(weights: Path) -> Path | None:
 
 
 def read_state(path: Path) -> State:
-    remedy = "delete it to go on from the weights alone, without their momentum"
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             if archive["version"] != VERSION:
                 raise WeightsError(
                     f"{path} has format version {archive['version']}, and this pydarknet reads {VERSION}; "
-                    f"upgrade pydarknet, or {remedy}"
+                    f"upgrade pydarknet, or {WITHOUT_STATE}"
                 )
             history = History(_group(archive, "history/"))
             return State(
                 int(archive["seed"]), str(archive["dialect"]), _group(archive, "optimizer/"), history
             )
     except (BadZipFile, EOFError, KeyError, ValueError) as error:
-        raise WeightsError(f"{path} is damaged; restore it, or {remedy}") from error
+        raise WeightsError(f"{path} is damaged; restore it, or {WITHOUT_STATE}") from error
 
 
 def _group(archive: Any, prefix: str) -> dict[str, np.ndarray]:
