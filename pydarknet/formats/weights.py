@@ -34,6 +34,17 @@ class Header(NamedTuple):
         return 20 if 10 * major + minor >= 2 and major < 1000 and minor < 1000 else 16
 
 
+class CutShortError(WeightsError):
+    """The file ends inside a float. A caller that knows the cfg can tell in which layer."""
+
+    def __init__(self, path: StrPath, header: Header, size: int) -> None:
+        super().__init__(
+            f"{path} is cut short: its {size:,} bytes are not a {header.size}-byte header and whole "
+            "4-byte floats. A download or a copy was probably interrupted; get the file again"
+        )
+        self.header, self.size = header, size
+
+
 def read_header(path: StrPath) -> tuple[Header, int]:
     """The header and the number of floats after it, which are not read."""
     with _opened(path) as file:
@@ -76,9 +87,6 @@ def _read_header(file: BinaryIO, path: StrPath) -> tuple[Header, int]:
     header = Header(VERSION.unpack(start), seen=0)
     count, spare = divmod(size - header.size, FLOAT.itemsize)
     if count < 0 or spare:
-        raise WeightsError(
-            f"{path} is cut short: its {size:,} bytes are not a {header.size}-byte header and whole "
-            "4-byte floats. A download or a copy was probably interrupted; get the file again"
-        )
+        raise CutShortError(path, header, size)
     seen = int.from_bytes(file.read(header.size - VERSION.size), "little")
     return header._replace(seen=seen), count
