@@ -5,8 +5,9 @@ import math
 from pathlib import Path
 
 from pydarknet.dialect import Dialect, choose_dialect
-from pydarknet.errors import CfgError
+from pydarknet.errors import CfgError, WeightsError
 from pydarknet.formats.cfg import Section, read_cfg
+from pydarknet.formats.weights import read_header
 from pydarknet.layers import KINDS
 from pydarknet.layers.base import IMAGE, Context, Layer, Shape
 from pydarknet.layers.head import Head
@@ -19,20 +20,19 @@ MAX_PARAMETERS = 2**31  # yolov3 has 62 million
 class Architecture:
     def __init__(self, cfg: Path, dialect: str | Dialect = "auto", weights: Path | None = None) -> None:
         self.path = Path(cfg)
-        net, *sections = read_cfg(self.path)
-        self.dialect, self.dialect_reason = choose_dialect(dialect)
-        self.settings = Settings.read(net)
-        if not sections:
-            raise net.error("no layer follows; is the file cut short?")
-        self.layers: list[Layer] = []
-        for section in sections:
-            self._add_layer(section)
-        self.heads = [layer for layer in self.layers if isinstance(layer, Head)]
+        sections = read_cfg(self.path)
+        self.dialect, self.dialect_reason = choose_dialect(dialect, sections)
+        self._read(*sections)
+        # Only the layers can tell whether the weights are complete, and so whether their header counts.
+        chosen, reason = choose_dialect(dialect, sections, self._version_if_complete(weights))
+        if chosen != self.dialect:
+            self.dialect, self.dialect_reason = chosen, reason
+            self._read(*sections)
 
         self._check_heads()
         self._check_parameter_count()
         self.shapes(self.settings.width, self.settings.height)
-        for section in net, *sections:
+        for section in sections:
             section.warn_unread()
 
     @property
@@ -63,6 +63,25 @@ class Architecture:
                 f"{layer.index:5} {layer.name:8} {layer.details():22} {source!s:>17} -> {output!s:>17}{cost}"
             )
         return "\n".join(lines)
+
+    def _read(self, net: Section, *sections: Section) -> None:
+        self.settings = Settings.read(net)
+        if not sections:
+            raise net.error("no layer follows; is the file cut short?")
+        self.layers: list[Layer] = []
+        for section in sections:
+            self._add_layer(section)
+        self.heads = [layer for layer in self.layers if isinstance(layer, Head)]
+
+    def _version_if_complete(self, weights: Path | None) -> tuple[int, int, int] | None:
+        if weights is None:
+            return None
+        try:
+            header, floats = read_header(weights)
+        except WeightsError:  # whoever loads the file will say what is wrong with it
+            return None
+        shapes = (shape for layer in self.layers for shape in layer.parameter_shapes().values())
+        return header.version if floats == sum(map(math.prod, shapes)) else None
 
     def _add_layer(self, section: Section) -> None:
         if section.kind not in KINDS:

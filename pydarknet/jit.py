@@ -31,7 +31,7 @@ OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
 
 # A loop whose turns are independent, but for `+=` on a number. A GPU shares them among its threads.
 prange = range
-float32 = np.float32
+float32: Any = np.float32
 
 
 def scalar(function: F) -> F:

@@ -1,7 +1,10 @@
 """One module for each kind of section."""
 
+from collections.abc import Callable
+
+from pydarknet.formats.cfg import Section
 from pydarknet.layers.avgpool import Avgpool
-from pydarknet.layers.base import Layer
+from pydarknet.layers.base import Context, Layer
 from pydarknet.layers.convolutional import Convolutional
 from pydarknet.layers.dropout import Dropout
 from pydarknet.layers.maxpool import Maxpool
@@ -9,8 +12,25 @@ from pydarknet.layers.route import Route
 from pydarknet.layers.shortcut import Shortcut
 from pydarknet.layers.upsample import Upsample
 from pydarknet.layers.yolo import Yolo
+from pydarknet.layers.yolov5 import YoloV5
 
-KINDS: dict[str, type[Layer]] = {
+YOLO_LOSSES: dict[str, type[Yolo]] = {"yolov3": Yolo, "yolov5": YoloV5}
+
+
+def read_yolo(section: Section, context: Context) -> Layer:
+    """A [yolo] section is the head that its `loss` names, or else its dialect's."""
+    head = YOLO_LOSSES[section.choice("loss", YOLO_LOSSES, context.dialect.loss)]
+    for other in context.earlier:
+        if isinstance(other, Yolo) and type(other) is not head:
+            raise section.error(
+                f"its loss is not that of the [yolo] on line {other.section.line}; "
+                "write the same `loss=` in every [yolo] section",
+                "loss",
+            )
+    return head(section, context)
+
+
+KINDS: dict[str, Callable[[Section, Context], Layer]] = {
     "avg": Avgpool,
     "avgpool": Avgpool,
     "conv": Convolutional,
@@ -21,5 +41,5 @@ KINDS: dict[str, type[Layer]] = {
     "route": Route,
     "shortcut": Shortcut,
     "upsample": Upsample,
-    "yolo": Yolo,
+    "yolo": read_yolo,
 }

@@ -11,6 +11,7 @@ from pydarknet.layers.base import Context
 from pydarknet.layers.head import Head, HeadTensors
 from pydarknet.layers.passes import Pass
 from pydarknet.loss import yolo
+from pydarknet.loss.boxes import Box
 
 log = logging.getLogger("pydarknet")
 
@@ -38,12 +39,8 @@ class Yolo(Head):
         return f"{self.classes} classes"
 
     def predict(self, run: Pass, tensors: HeadTensors) -> None:
-        images, planes, h, w = tensors.output.shape
-        delta = tensors.delta.flat() if tensors.delta else None
-        layer = self._describe(h, w, run.job.size.w, run.job.size.h, tensors.output.flat(), delta)
-        layer = layer._replace(
-            biases=run.backend.from_host(layer.biases), mask=run.backend.from_host(layer.mask)
-        )
+        images, planes, _, _ = tensors.output.shape
+        layer = self.on_device(run, tensors)
         run.ops.each(yolo.activate_plane, images * planes, layer, tensors.logits.flat())
         if tensors.report:
             run.ops.each(yolo.forward_yolo_layer, images, layer, run.truths, tensors.report)
@@ -58,14 +55,25 @@ class Yolo(Head):
         scores[scores <= thresh] = 0
         locations: Any = n * h * w + cell  # the scalar code takes all of them at once
         with np.errstate(over="ignore"):
-            box = yolo.get_yolo_box(
-                self._describe(h, w, net_w, net_h, output.reshape(-1), None), 0, locations
-            )
+            box = self.get_box(self.for_loss(h, w, net_w, net_h, output.reshape(-1)), locations)
             return np.stack(box, axis=1).astype(np.float32), scores
 
-    def _describe(
-        self, h: int, w: int, net_w: int, net_h: int, output: Array, delta: Array
+    def get_box(self, layer: yolo.YoloLayer, location: int) -> Box:
+        """What a slot of the first image predicts."""
+        return yolo.get_yolo_box(layer, 0, location)
+
+    def on_device(self, run: Pass, tensors: HeadTensors) -> yolo.YoloLayer:
+        _, _, h, w = tensors.output.shape
+        delta = tensors.delta.flat() if tensors.delta else None
+        layer = self.for_loss(h, w, run.job.size.w, run.job.size.h, tensors.output.flat(), delta)
+        return layer._replace(
+            biases=run.backend.from_host(layer.biases), mask=run.backend.from_host(layer.mask)
+        )
+
+    def for_loss(
+        self, h: int, w: int, net_w: int, net_h: int, output: Array = None, delta: Array = None
     ) -> yolo.YoloLayer:
+        """This layer on a grid of h × w cells, as the loss's functions take it."""
         return yolo.YoloLayer(
             w=w,
             h=h,

@@ -1,5 +1,5 @@
 """The losses, as scalar functions that every backend runs. Start with `yolo`."""
 
-from pydarknet.loss import yolo
+from pydarknet.loss import yolo, yolov5
 
-__all__ = ["yolo"]
+__all__ = ["yolo", "yolov5"]

@@ -1,0 +1,297 @@
+"""YOLOv5's targets and loss, on the slots and in the layout of `yolo`. Read that file first.
+
+                YOLOv3                               YOLOv5
+    centre      σ + cell                             2σ − ½ + cell: half a cell beyond its own
+    size        eᵗ · anchor                          (2σ)² · anchor: at most 4 anchors
+    anchors     the best one, of all scales          every one within a factor anchor_t, at each scale
+    cells       the one that holds the centre        that one, and its two nearest neighbours
+    box         each entry towards its target        1 − CIoU
+    objectness  target 1; good boxes are spared      target CIoU; nothing is spared
+
+One scale's loss over a subdivision of n images, where BCE is binary cross-entropy:
+
+    n · (box · mean(1 − CIoU)  +  objectness · mean(BCE)  +  classes · mean(BCE))
+              over matches                over all slots          over matches and classes
+
+Here delta is the negative gradient of exactly that, and the cost is that loss itself.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pydarknet.activations import logistic
+from pydarknet.errors import DataError
+from pydarknet.jit import Floats, exp, float32, floor, log, prange, scalar
+from pydarknet.loss.boxes import Box, Truths, box_iou, truth_box, truth_class
+from pydarknet.loss.ciou import complete_iou
+from pydarknet.loss.report import BACKGROUND, MATCH_FIELDS, RESPONSIBLE, Match, Report, record_match
+from pydarknet.loss.yolo import FIRST_CLASS, OBJECTNESS, H, W, X, Y, YoloLayer, entry_index
+
+OWN, LEFT, UP, RIGHT, DOWN = range(5)  # the cells that may take a truth, in YOLOv5's order
+SIDES = 5
+NO_CELL = -1
+
+
+class Gains(NamedTuple):
+    box: float
+    objectness: float  # with this scale's balance
+    classes: float
+
+
+# Decoding
+
+
+@scalar
+def activate_plane(plane: int, l: YoloLayer, logits: Floats) -> None:
+    """Every entry is squashed into 0..1, w and h too."""
+    for index in prange(plane * l.w * l.h, (plane + 1) * l.w * l.h):
+        l.output[index] = logistic(logits[index])
+
+
+@scalar
+def get_box(l: YoloLayer, b: int, location: int) -> Box:
+    """The box that a slot of image b predicts, in fractions of the image."""
+    i, j, anchor = location % l.w, location // l.w % l.h, l.mask[location // (l.w * l.h)]
+    index, stride = entry_index(l, b, location, 0), l.w * l.h
+    return Box(
+        (i + 2 * l.output[index + X * stride] - 0.5) / l.w,
+        (j + 2 * l.output[index + Y * stride] - 0.5) / l.h,
+        (2 * l.output[index + W * stride]) ** 2 * l.biases[2 * anchor] / l.net_w,
+        (2 * l.output[index + H * stride]) ** 2 * l.biases[2 * anchor + 1] / l.net_h,
+    )
+
+
+# Assignment. Lengths are in cells, and rounded to float32 as YOLOv5's are, since that decides ties.
+
+
+@scalar
+def stretch(size: float, anchor_size: float) -> float:
+    """How many times longer the one is than the other."""
+    ratio = float32(float32(size) / float32(anchor_size))
+    return max(ratio, float32(1 / ratio))
+
+
+@scalar
+def anchor_ratio(l: YoloLayer, truth: Box, anchor: int) -> float:
+    """The worse of the two stretches that would turn an anchor into the truth."""
+    across = stretch(truth.w * l.w, l.biases[2 * anchor] / (l.net_w / l.w))
+    down = stretch(truth.h * l.h, l.biases[2 * anchor + 1] / (l.net_h / l.h))
+    return max(across, down)
+
+
+@scalar
+def leans_back(position: float) -> bool:
+    """Whether a position lies in the first half of its cell, with another cell before that."""
+    return position - floor(position) < 0.5 and position > 1
+
+
+@scalar
+def cell_on_side(l: YoloLayer, truth: Box, side: int) -> int:
+    """The truth's own cell, or its neighbour on that side if the centre leans towards it."""
+    x, y = float32(truth.x * l.w), float32(truth.y * l.h)
+    step_x, step_y = 0.0, 0.0
+    if side == LEFT and leans_back(x):
+        step_x = -0.5
+    elif side == UP and leans_back(y):
+        step_y = -0.5
+    elif side == RIGHT and leans_back(float32(l.w - x)):
+        step_x = 0.5
+    elif side == DOWN and leans_back(float32(l.h - y)):
+        step_y = 0.5
+    elif side != OWN:
+        return NO_CELL
+    i = min(int(float32(x + step_x)), l.w - 1)
+    j = min(int(float32(y + step_y)), l.h - 1)
+    return j * l.w + i
+
+
+@scalar
+def assign_truths(b: int, l: YoloLayer, anchor_t: float, truths: Truths, report: Report) -> None:
+    """List the matches of image b: by side, then anchor, then truth. Predictions play no part.
+
+    A truth gets three cells for each anchor that fits; fewer at the image's edge or in the very
+    middle of a cell. A centre exactly on a border leans both ways, and takes its own cell again.
+    """
+    report.match_counts[b] = 0
+    for side in range(SIDES):
+        for n in range(l.n):
+            for t in range(truths.counts[b]):
+                truth = truth_box(truths, b, t)
+                cell = cell_on_side(l, truth, side)
+                if cell != NO_CELL and anchor_ratio(l, truth, l.mask[n]) < float32(anchor_t):
+                    record_match(report, b, Match(t, l.mask[n], n * l.h * l.w + cell, 0.0, 0.0, 0.0))
+
+
+# The loss
+
+
+@scalar
+def cross_entropy(logit: float, target: float) -> float:
+    """−target·log σ − (1 − target)·log(1 − σ), in a form that cannot overflow."""
+    return max(logit, 0.0) - logit * target + log(1 + exp(min(logit, -logit)))
+
+
+@scalar
+def in_cells(l: YoloLayer, box: Box) -> Box:
+    return Box(box.x * l.w, box.y * l.h, box.w * l.w, box.h * l.h)
+
+
+@scalar
+def delta_box(l: YoloLayer, b: int, location: int, truth: Box, weight: float) -> float:
+    """Add the push of weight·(1 − CIoU) to a slot's box, and return CIoU."""
+    box = in_cells(l, get_box(l, b, location))
+    ciou = complete_iou(box, in_cells(l, truth))
+    index, stride = entry_index(l, b, location, 0), l.w * l.h
+    x, y, w, h = index + X * stride, index + Y * stride, index + W * stride, index + H * stride
+    l.delta[x] += weight * ciou.by_x * 2 * l.output[x] * (1 - l.output[x])  # d(2σ) = 2σ(1 − σ)
+    l.delta[y] += weight * ciou.by_y * 2 * l.output[y] * (1 - l.output[y])
+    l.delta[w] += weight * ciou.by_w * 2 * box.w * (1 - l.output[w])  # d(cσ²) = 2cσ²(1 − σ)
+    l.delta[h] += weight * ciou.by_h * 2 * box.h * (1 - l.output[h])
+    return ciou.value
+
+
+@scalar
+def delta_class(l: YoloLayer, b: int, location: int, logits: Floats, true_class: int, weight: float) -> float:
+    """Add the push of weight·BCE to each class of a slot, and return that loss."""
+    loss = 0.0
+    for k in range(l.classes):
+        index, target = entry_index(l, b, location, FIRST_CLASS + k), 1.0 if k == true_class else 0.0
+        l.delta[index] += weight * (target - l.output[index])
+        loss += weight * cross_entropy(logits[index], target)
+    return loss
+
+
+@scalar
+def train_match(
+    l: YoloLayer, b: int, row: int, logits: Floats, each: Gains, truths: Truths, report: Report
+) -> float:
+    """Train the box and classes of the match in a row of the report, and return their loss."""
+    t, location = int(report.matches[row]), int(report.matches[row + 2])
+    truth, true_class = truth_box(truths, b, t), truth_class(truths, b, t)
+    ciou = delta_box(l, b, location, truth, each.box)
+    loss = each.box * (1 - ciou)
+    if l.classes > 1:  # with one class, objectness says it all
+        loss += delta_class(l, b, location, logits, true_class, each.classes)
+
+    index = entry_index(l, b, location, OBJECTNESS)
+    l.delta[index] = max(ciou, 0.0)  # the target, for now. Of several matches in one slot, the last stands
+    report.roles[b * l.n * l.h * l.w + location] = RESPONSIBLE
+    report.matches[row + 3] = box_iou(get_box(l, b, location), truth)
+    report.matches[row + 4] = l.output[index]
+    report.matches[row + 5] = l.output[entry_index(l, b, location, FIRST_CLASS + true_class)]
+    return loss
+
+
+@scalar
+def forward_layer(
+    b: int, l: YoloLayer, logits: Floats, gains: Gains, images: int, truths: Truths, report: Report
+) -> None:
+    """Write delta and the cost for image b, once all `images` of its subdivision have their matches."""
+    slots = l.n * l.h * l.w
+    for index in prange(entry_index(l, b, 0, 0), entry_index(l, b + 1, 0, 0)):
+        l.delta[index] = 0
+    for location in prange(slots):
+        report.roles[b * slots + location] = BACKGROUND
+
+    # 1. What one term of each mean weighs.
+    matches = 0
+    for other in range(b - b % images, b - b % images + images):
+        matches += report.match_counts[other]
+    share = images / max(matches, 1)
+    each = Gains(gains.box * share, gains.objectness / slots, gains.classes * share / l.classes)
+
+    # 2. Boxes and classes, at the matches.
+    matched = 0.0
+    for m in range(report.match_counts[b]):
+        matched += train_match(l, b, (b * report.capacity + m) * MATCH_FIELDS, logits, each, truths, report)
+
+    # 3. Objectness, everywhere.
+    entropy, objectness = 0.0, 0.0
+    for location in prange(slots):
+        index = entry_index(l, b, location, OBJECTNESS)
+        target = l.delta[index]
+        l.delta[index] = each.objectness * (target - l.output[index])
+        entropy += float(cross_entropy(logits[index], target))
+        objectness += l.output[index]
+    report.objectness[b] = objectness
+    report.costs[b] = matched + each.objectness * entropy
+
+
+# The assignment, in YOLOv5's own terms
+
+
+class Targets(NamedTuple):
+    """Each is a list with an item for each scale, and each item has a row for each match."""
+
+    tcls: list[np.ndarray]  # (m,): the class
+    tbox: list[np.ndarray]  # (m, 4): x and y from the cell's corner, w and h; in cells
+    indices: list[tuple[np.ndarray, ...]]  # four (m,): image, anchor, row, column
+    anch: list[np.ndarray]  # (m, 2): the anchor, in cells
+
+
+def build_targets(
+    targets: ArrayLike, anchors: Sequence[ArrayLike], grids: Sequence[Sequence[int]], anchor_t: float = 4.0
+) -> Targets:
+    """The matches that training makes, with the values and in the order of YOLOv5's `build_targets`.
+
+    targets  (n, 6): image, class, then x, y, w, h as fractions of the image
+    anchors  for each scale, (anchors, 2): width and height in that scale's cells
+    grids    for each scale, its rows and columns
+    """
+    rows = _checked_targets(targets)
+    if len(anchors) != len(grids):
+        raise DataError(f"anchors has {len(anchors)} scales and grids has {len(grids)}; give one of each")
+    result = Targets([], [], [], [])
+    for given, grid in zip(anchors, grids, strict=True):
+        shapes = np.asarray(given, np.float32)
+        if shapes.ndim != 2 or shapes.shape[1] != 2 or not (shapes > 0).all():
+            raise DataError(f"a scale's anchors must be pairs of width and height above 0, got {given}")
+        if np.shape(grid) != (2,) or min(grid) < 1:
+            raise DataError(f"a grid must be its numbers of rows and columns, got {grid}")
+        h, w = map(int, grid)
+        t, location = _matches(rows[:, 1:], shapes, h, w, anchor_t)
+        anchor, row, column = location // (h * w), location // w % h, location % w
+        tbox = rows[t, 2:] * np.array([w, h, w, h], np.float32)
+        tbox[:, 0] -= column
+        tbox[:, 1] -= row
+        result.tcls.append(rows[t, 1].astype(np.int64))
+        result.tbox.append(tbox)
+        result.indices.append((rows[t, 0].astype(np.int64), anchor, row, column))
+        result.anch.append(shapes[anchor])
+    return result
+
+
+def matches_of(l: YoloLayer, rows: np.ndarray, anchor_t: float) -> list[Match]:
+    """`assign_truths` as plain Python, for an (n, 5) float32 array of class, x, y, w, h."""
+    capacity = SIDES * l.n * len(rows)
+    found, count = np.zeros((capacity, MATCH_FIELDS)), np.zeros(1, int)
+    report = Report(None, found.reshape(-1), count, None, None, capacity)
+    with np.errstate(divide="ignore"):  # a side of 0 fits no anchor
+        assign_truths(0, l, anchor_t, Truths(rows.reshape(-1), [len(rows)], len(rows)), report)
+    return [Match.from_row(row) for row in found[: count[0]]]
+
+
+def _matches(rows: np.ndarray, anchors: np.ndarray, h: int, w: int, anchor_t: float) -> np.ndarray:
+    """Each match's truth, and each one's location. All images count as one, whose pixels are cells."""
+    n = len(anchors)
+    layer = YoloLayer(w, h, n, 0, w, h, n, anchors.reshape(-1), range(n), 0.0, 0.0, None, None)
+    pairs = [(match.truth, match.location) for match in matches_of(layer, rows, anchor_t)]
+    return np.array(pairs, np.int64).reshape(-1, 2).T
+
+
+def _checked_targets(targets: ArrayLike) -> np.ndarray:
+    rows = np.asarray(targets, np.float32)
+    if not rows.size:
+        return rows.reshape(0, 6)
+    if rows.ndim != 2 or rows.shape[1] != 6:
+        raise DataError(f"targets must be (n, 6) of image, class, x, y, w, h, got {rows.shape}")
+    good = (rows >= 0).all(axis=1) & (rows[:, 2:] <= (1, 1, 2, 2)).all(axis=1)
+    if not good.all():
+        raise DataError(
+            f"the target {rows[good.argmin()].tolist()} needs an image and a class from 0 up, "
+            "then a centre and a size as fractions of the image"
+        )
+    return rows

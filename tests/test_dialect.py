@@ -1,0 +1,48 @@
+import pytest
+from jobs import TINY
+
+from pydarknet import CfgError, dialect
+from pydarknet.architecture import Architecture
+from pydarknet.formats.weights import Header, read_weights, write_weights
+from pydarknet.layers.yolo import Yolo
+from pydarknet.layers.yolov5 import YoloV5
+from pydarknet.parameters import Parameters
+
+
+def written(tmp_path, text):
+    (tmp_path / "net.cfg").write_text(text)
+    return tmp_path / "net.cfg"
+
+
+def test_yolov5s_loss_brings_its_dialect_and_names_the_line(tmp_path):
+    architecture = Architecture(written(tmp_path, TINY + "loss = YOLOv5\n"))
+    assert (architecture.dialect.name, type(architecture.heads[0])) == ("yolov5", YoloV5)
+    assert f"net.cfg:{TINY.count(chr(10)) + 1} [yolo]" in architecture.dialect_reason
+    norm = architecture.dialect.batch_norm
+    assert (norm.inside, norm.rolling_rate, architecture.dialect.letterbox) == (1e-3, 0.03, True)
+
+
+def test_asking_for_a_dialect_does_not_switch_yolov5s_loss_on_or_off(tmp_path):
+    assert type(Architecture(written(tmp_path, TINY), "yolov5").heads[0]) is Yolo
+    assert type(Architecture(written(tmp_path, TINY + "loss=yolov5"), "pjreddie").heads[0]) is YoloV5
+
+
+def test_a_head_left_without_the_others_loss_is_refused(tmp_path):
+    second = "loss=yolov5\n[route]\nlayers=-2\n" + TINY[TINY.index("[yolo]") :]
+    with pytest.raises(CfgError, match="same `loss=` in every"):
+        Architecture(written(tmp_path, TINY + second))
+
+
+@pytest.mark.parametrize(
+    ("option", "upto", "chosen"),
+    [("", None, "pjreddie-cpu"), ("", 1, "pjreddie"), ("loss=yolov5", None, "yolov5")],
+    ids=["complete weights decide", "a backbone does not", "the cfg comes first"],
+)
+def test_the_header_of_the_weights(tmp_path, monkeypatch, option, upto, chosen):
+    monkeypatch.setitem(dialect.HEADER_SIGNS, (0, 2, 9), dialect.PJREDDIE_CPU)
+    cfg, weights = written(tmp_path, TINY + option), tmp_path / "net.weights"
+    Parameters(Architecture(cfg)).save(weights, upto)
+    write_weights(weights, Header((0, 2, 9), 0), [read_weights(weights)[1]])
+    architecture = Architecture(cfg, weights=weights)
+    assert architecture.dialect.name == chosen
+    assert architecture.layers[0].norm == architecture.dialect.batch_norm
