@@ -1,0 +1,1 @@
+"""Tools for checking the numbers, and for seeing inside the loss."""

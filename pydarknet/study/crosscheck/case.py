@@ -1,0 +1,88 @@
+"""One cfg and its weights, made ready for both sides."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydarknet.architecture import Architecture
+from pydarknet.backends.reference import Ops
+from pydarknet.errors import CfgError
+from pydarknet.formats.cfg import MAX_BYTES, Section
+from pydarknet.formats.files import read_lines
+from pydarknet.layers.dropout import Dropout
+from pydarknet.network import Network
+from pydarknet.parameters import Parameters
+from pydarknet.study.crosscheck.child import Darknet
+from pydarknet.study.crosscheck.samples import lively_parameters
+
+PARTIAL_FILE_KEYS = ("dontload", "dontloadscales", "dontsave")
+
+
+class Case:
+    """It takes the architecture over, and changes it so that nothing is left to either side's chance.
+
+    Dropout is switched off. Layers that `weights` does not fill get random parameters, and both
+    sides then load a whole file, written in `folder`.
+    """
+
+    def __init__(
+        self, architecture: Architecture, weights: Path | None, ops: Ops, folder: Path, seed: int = 0
+    ) -> None:
+        self.architecture, self.ops, self.folder, self.seed = architecture, ops, folder, seed
+        self.layers, self.heads = architecture.layers, architecture.heads
+        skips = any(layer.dontload or layer.dontloadscales for layer in self.layers)
+        self.is_random = (
+            weights is None or skips or not Parameters(architecture).load(weights, complete=False)
+        )
+        self.weights = folder / "random.weights" if self.is_random or not weights else weights.resolve()
+        parameters = lively_parameters(architecture, seed) if self.is_random else None
+        if parameters and weights:
+            parameters.load(weights, complete=False)
+        for layer in self.layers:
+            layer.dontload = layer.dontloadscales = layer.dontsave = False
+            if isinstance(layer, Dropout):
+                layer.probability = 0.0
+        if parameters:
+            parameters.save(self.weights)
+
+    def change(self, **settings: Any) -> None:
+        """Replace width, height, batch or subdivisions."""
+        net = self.architecture.settings = replace(self.architecture.settings, **settings)
+        self.architecture.shapes(net.width, net.height)
+
+    def shapes(self) -> list[tuple[int, int, int]]:
+        """Each layer's output, as (C, H, W)."""
+        net = self.architecture.settings
+        return [(c, h, w) for h, w, c in self.architecture.shapes(net.width, net.height)]
+
+    def parameters(self) -> Parameters:
+        """A fresh copy."""
+        parameters = Parameters(self.architecture)
+        parameters.load(self.weights, complete=True)
+        return parameters
+
+    def network(self, keep: bool = False) -> Network:
+        return Network(self.architecture, self.parameters(), device=self.ops, keep=keep)
+
+    def load_in(self, darknet: Darknet, training: bool = False) -> None:
+        """C parses the user's own lines, but for the settings above and for plain line ends."""
+        net = self.architecture.settings
+        batch, subdivisions = (net.batch, net.subdivisions) if training else (1, 1)
+        lines = list(read_lines(self.architecture.path, "a .cfg file", CfgError, MAX_BYTES))
+        changes = {"width": net.width, "height": net.height, "batch": batch, "subdivisions": subdivisions}
+        _set(lines, net.section, changes)
+        for layer in self.layers:
+            _set(lines, layer.section, {key: 0 for key in PARTIAL_FILE_KEYS if key in layer.section})
+            if isinstance(layer, Dropout):
+                _set(lines, layer.section, {"probability": 0})
+        cfg = self.folder / "network.cfg"
+        cfg.write_text("\n".join([*lines, ""]), "utf-8", errors="replace")
+        darknet.c.load(cfg, self.weights, training)
+
+
+def _set(lines: list[str], section: Section, values: Mapping[str, int]) -> None:
+    for key, value in values.items():
+        if key in section:
+            lines[section.options[key].line - 1] = ""
+        lines[section.line - 1] += f"\n{key}={value}"

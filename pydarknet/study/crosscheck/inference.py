@@ -1,0 +1,60 @@
+"""Compare one picture's whole way through C and through pydarknet."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from pydarknet.data.images import write_image
+from pydarknet.detection.pictures import Picture, prepare
+from pydarknet.errors import DarknetError
+from pydarknet.study.crosscheck.case import Case
+from pydarknet.study.crosscheck.child import Darknet
+from pydarknet.study.crosscheck.forward import compare_fused, compare_layers, compare_shapes
+from pydarknet.study.crosscheck.pictures import compare_decoding, compare_detections, compare_resizing
+from pydarknet.study.crosscheck.report import Check
+from pydarknet.study.crosscheck.samples import random_image
+
+COMPLAINTS = ("Couldn't find", "Type not recognized", "Config file error")  # C prints these, and goes on
+
+
+def generated_picture(case: Case) -> Path:
+    """A PNG of another size and aspect than the network's input."""
+    net, path = case.architecture.settings, case.folder / "generated.png"
+    planes = random_image(np.random.default_rng(case.seed), net.channels, net.height + 9, net.width + 21)
+    write_image(path, (255 * planes).astype(np.uint8).transpose(1, 2, 0))
+    return path
+
+
+def compare_inference(
+    case: Case, darknet: Darknet, image: Path, thresh: float | None = None
+) -> tuple[list[Check], np.ndarray]:
+    """The checks, and the input that C made of the image."""
+    net, letterbox = case.architecture.settings, case.architecture.dialect.letterbox
+    ours = prepare(image, net, letterbox)
+    case.load_in(darknet)
+    complaints = [line for line in darknet.printed() if line.startswith(COMPLAINTS)]
+    shapes = darknet.c.shapes()
+    if len(shapes) != len(case.layers):
+        raise DarknetError(
+            f"C reads {len(shapes)} layers in {case.architecture.path}, not {len(case.layers)}"
+        )
+
+    checks, images = compare_shapes(case, shapes), ours.input
+    if not checks:
+        copy = Path(shutil.copyfile(image, case.folder / "picture"))  # C may pass the name to a shell
+        decoded, fitted = darknet.c.read_image(copy, net.channels, letterbox)
+        images = fitted[None]
+        outputs = darknet.c.predict(images)
+        checks += compare_layers(case, images, outputs) + compare_fused(case, images, outputs)
+        checks += [
+            compare_decoding(image, ours.image, decoded),
+            compare_resizing(case, decoded, fitted, letterbox),
+        ]
+        if case.heads:
+            theirs = Picture(decoded.transpose(1, 2, 0), images, letterbox)
+            checks += compare_detections(case, darknet, ours, theirs, outputs, thresh)
+
+    if complaints and (first := next((check for check in checks if check.departs), None)):
+        first.note = "; ".join(filter(None, [first.note, f"C said of the cfg: {complaints[0]}"]))
+    return checks, images

@@ -1,0 +1,243 @@
+"""The C side. `child.py` runs this module as a process of its own, since C exits or crashes on bad input."""
+
+import ctypes
+import sys
+from collections.abc import Mapping, Sequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pydarknet.errors import DarknetError
+from pydarknet.study.crosscheck.builds import Build, identify
+from pydarknet.study.crosscheck.header import read_header
+
+Arrays = dict[int, np.ndarray]  # flat, by layer
+
+# Two convolutions of unlike sizes. Read through the wrong header, these numbers do not come back.
+PROBE = "[net]\nbatch=1\nwidth=7\nheight=5\nchannels=2\n[conv]\nfilters=3\n[conv]\nfilters=11\n"
+UNDECLARED = """
+image load_image(char *, int, int, int);
+void gradient_array(const float *, int, ACTIVATION, float *);
+"""
+TREE_THRESH = 0.5  # the default of C's -hier
+
+
+class Library:
+    """One libdarknet.so, holding one network at a time."""
+
+    def __init__(self) -> None:
+        self.net: Any = None
+
+    def open(self, library: Path) -> Build:
+        try:
+            self._symbols = ctypes.CDLL(str(library))
+        except OSError as cause:
+            raise DarknetError(f"cannot load {library}: {cause}; give -lib a libdarknet.so") from None
+        self.path, self.build = library, identify(library, lambda name: hasattr(self._symbols, name))
+        return self.build
+
+    def declare(self, header: Path) -> bool:
+        """Take the structs from a header, and tell whether they are the library's."""
+        self.ffi = read_header(header, self.build.defines)
+        self.ffi.cdef(UNDECLARED, override=True)
+        self.c: Any = self.ffi.dlopen(str(self.path))
+        if ("load_network_custom" in dir(self.c)) != self.build.fork:
+            return False
+        Path("probe.cfg").write_text(PROBE)
+        self.load(Path("probe.cfg"), None, training=False)
+        if (self.net.n, self.net.w, self.net.h, self.net.c) != (2, 7, 5, 2):
+            return False
+        return self.shapes() == [(3, 5, 7), (11, 5, 7)] and all(l.weights and l.output for l in self._layers)
+
+    def load(self, cfg: Path, weights: Path | None, training: bool) -> None:
+        """As each program's own commands do: for inference, the fork folds batch norm."""
+        if self.net:
+            (self.c.free_network_ptr if self.build.fork else self.c.free_network)(self.net)
+        files = bytes(cfg), bytes(weights) if weights else self.ffi.NULL
+        if self.build.fork and not training:
+            self.net = self.c.load_network_custom(*files, 0, 1)
+        else:
+            self.net = self.c.load_network(*files, 0)
+
+    @property
+    def _layers(self) -> list[Any]:
+        return list(self.net.layers[0 : self.net.n])
+
+    def shapes(self) -> list[tuple[int, ...]]:
+        """Each layer's output: (C, H, W), or just the count where C keeps no shape."""
+        shapes = ((l.out_c, l.out_h, l.out_w) for l in self._layers)
+        return [
+            shape if np.prod(shape) == l.outputs else (l.outputs,)
+            for shape, l in zip(shapes, self._layers, strict=True)
+        ]
+
+    def save(self, path: Path) -> None:
+        self.c.save_weights(self.net, bytes(path))
+
+    # Inference
+
+    def read_image(self, path: Path, channels: int, letterbox: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The decoded image, and that fitted to the network. Both are (C, H, W)."""
+        image = self.c.load_image(bytes(path), 0, 0, channels)
+        fitted = (self.c.letterbox_image if letterbox else self.c.resize_image)(image, self.net.w, self.net.h)
+        return self._take_image(image), self._take_image(fitted)
+
+    def predict(self, image: np.ndarray) -> Arrays:
+        """Every layer's output."""
+        predict = self.c.network_predict_ptr if self.build.fork else self.c.network_predict
+        predict(self.net, self._pointer(image))
+        return self.outputs()
+
+    def outputs(self) -> Arrays:
+        return {index: self._tensor(l, "output") for index, l in enumerate(self._layers)}
+
+    def detect(self, width: int, height: int, thresh: float, nms: float, letterbox: bool) -> np.ndarray:
+        """After `predict`, a row of class, confidence, x, y, w, h for each detection."""
+        count, last = self.ffi.new("int *"), self._layers[-1]
+        arguments = self.net, width, height, thresh, TREE_THRESH, self.ffi.NULL, 1, count
+        found = self.c.get_network_boxes(*arguments, *([letterbox] if self.build.fork else []))
+        if self.build.fork and last.nms_kind != self.c.DEFAULT_NMS:
+            self.c.diounms_sort(found, count[0], last.classes, nms, last.nms_kind, last.beta_nms)
+        else:
+            self.c.do_nms_sort(found, count[0], last.classes, nms)
+        rows = []
+        for detection in found[0 : count[0]] if count[0] else ():
+            scores, box = self._floats(detection.prob, last.classes), detection.bbox
+            rows += [(kind, scores[kind], box.x, box.y, box.w, box.h) for kind in np.flatnonzero(scores)]
+        self.c.free_detections(found, count[0])
+        return np.array(rows, np.float64).reshape(-1, 6)
+
+    # Training, in the original only. These are the steps of `train_network_datum`.
+
+    def start_training(self, seen: int) -> int:
+        """Returns how many truths an image may have."""
+        self.net.seen[0], self.net.train = seen, 1
+        return min(self.net.truths // 5, self._layers[-1].max_boxes)
+
+    def forward(self, images: np.ndarray, truths: Sequence[np.ndarray]) -> float:
+        """One subdivision. Returns the mean of the heads' costs."""
+        net = self.net
+        self._floats(net.input, images.size)[:] = images.reshape(-1)
+        all_rows = self._floats(net.truth, net.batch * net.truths).reshape(net.batch, -1, 5)
+        all_rows[...] = 0
+        for rows, truth in zip(all_rows, truths, strict=True):
+            rows[: len(truth)] = np.roll(truth, -1, axis=1)  # C puts the class last
+        net.seen[0] += net.batch
+        self.c.forward_network(net)
+        self._symbols.fflush(None)
+        return net.cost[0]
+
+    def costs(self) -> dict[int, float]:
+        return {index: l.cost[0] for index, l in enumerate(self._layers) if l.cost}
+
+    def deltas(self, layers: Sequence[int]) -> Arrays:
+        return {index: self._tensor(self._layers[index], "delta") for index in layers}
+
+    def backward_as_shipped(self) -> None:
+        self.c.backward_network(self.net)
+
+    def backward_mended(self, sources: Sequence[Sequence[int]]) -> None:
+        for index in self._trained():
+            self._backward_layer(index, sources[index])
+
+    def backward_traced(
+        self, sources: Sequence[Sequence[int]], other_outputs: Mapping[int, np.ndarray]
+    ) -> tuple[Arrays, dict[int, Arrays]]:
+        """Mended too. Returns the delta that each layer received, and what it sent to each source.
+
+        Where rounding has put a value of `other_outputs` on the other side of an activation's
+        kink, either slope is right. Such a value's delta is zeroed.
+        """
+        received, sent = {}, {}
+        for index in self._trained():
+            l = self._layers[index]
+            received[index] = self._tensor(l, "delta")
+            if index in other_outputs:
+                slopes = self._slopes(l, self._tensor(l, "output")), self._slopes(l, other_outputs[index])
+                received[index][np.abs(slopes[0] - slopes[1]) > 0.01] = 0
+                self._write(l, "delta", received[index])
+            sent[index] = self._backward_layer(index, sources[index])
+        return received, sent
+
+    def update(self) -> None:
+        self.c.update_network(self.net)
+
+    def read(self, sizes: Mapping[tuple[int, str], int]) -> dict[tuple[int, str], np.ndarray]:
+        """Arrays by layer and field."""
+        return {key: self._read(self._layers[key[0]], key[1], size) for key, size in sizes.items()}
+
+    def _trained(self) -> range:
+        stops = [index for index, l in enumerate(self._layers) if l.stopbackward]
+        return range(self.net.n - 1, max(stops, default=-1), -1)
+
+    def _backward_layer(self, index: int, sources: Sequence[int]) -> Arrays:
+        """The mend: run the layer on cleared deltas, then add back what they held."""
+        l, state, suffix = self._layers[index], self.ffi.new("network *", self.net[0]), self.build.suffix
+        state.index = index
+        if index:
+            for ours, theirs in ("input", "output"), ("delta", "delta"):
+                setattr(state, ours + suffix, getattr(self._layers[index - 1], theirs + suffix))
+        targets = {source: self._layers[source] for source in sources if source >= 0}
+        apart = {source: t for source, t in targets.items() if t.delta != l.delta}  # dropout shares its delta
+        held = {source: self._tensor(target, "delta") for source, target in apart.items()}
+        for source, target in apart.items():
+            self._write(target, "delta", np.zeros_like(held[source]))
+        self.ffi.cast("void (*)(layer, network)", getattr(l, "backward" + suffix))(l, state[0])
+        sent = {source: self._tensor(target, "delta") for source, target in targets.items()}
+        for source, target in apart.items():
+            self._write(target, "delta", held[source] + sent[source])
+        return sent
+
+    def _slopes(self, l: Any, output: np.ndarray) -> np.ndarray:
+        slopes = np.ones(output.size, np.float32)
+        self.c.gradient_array(self._pointer(output), output.size, l.activation, self._pointer(slopes))
+        return slopes
+
+    # Memory. A GPU build keeps each array in a second field, whose name ends in _gpu.
+
+    def _tensor(self, l: Any, field: str) -> np.ndarray:
+        return self._read(l, field, l.batch * l.outputs)
+
+    def _read(self, l: Any, field: str, count: int) -> np.ndarray:
+        if not self.build.gpu:
+            return self._floats(getattr(l, field), count).copy()
+        values = np.empty(count, np.float32)
+        self.c.cuda_pull_array(getattr(l, f"{field}_gpu"), self._pointer(values), count)
+        return values
+
+    def _write(self, l: Any, field: str, values: np.ndarray) -> None:
+        if self.build.gpu:
+            self.c.cuda_push_array(getattr(l, f"{field}_gpu"), self._pointer(values), values.size)
+        else:
+            self._floats(getattr(l, field), values.size)[:] = values
+
+    def _floats(self, pointer: Any, count: int) -> np.ndarray:
+        return np.frombuffer(self.ffi.buffer(pointer, 4 * count), np.float32)
+
+    def _pointer(self, array: np.ndarray) -> Any:
+        return self.ffi.from_buffer("float[]", np.ascontiguousarray(array, np.float32).data)
+
+    def _take_image(self, image: Any) -> np.ndarray:
+        pixels = self._floats(image.data, image.c * image.h * image.w).copy()
+        self.c.free_image(image)
+        return pixels.reshape(image.c, image.h, image.w)
+
+
+def serve(connection: Connection) -> None:
+    """Answer each (method, arguments) with its result, or with the DarknetError that it raised."""
+    library = Library()
+    while True:
+        try:
+            method, arguments = connection.recv()
+        except EOFError:
+            return
+        try:
+            connection.send(getattr(library, method)(*arguments))
+        except DarknetError as error:
+            connection.send(error)
+
+
+if __name__ == "__main__":
+    serve(Connection(int(sys.argv[1])))

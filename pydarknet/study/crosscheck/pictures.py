@@ -1,0 +1,157 @@
+"""Compare what comes before the network and after it: decoding, resizing and detections."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from pydarknet.data.images import letterbox_size
+from pydarknet.detection.find import find_objects
+from pydarknet.detection.nms import NMS_THRESH
+from pydarknet.detection.pictures import Picture, prepare
+from pydarknet.network import Network
+from pydarknet.study.crosscheck.case import Case
+from pydarknet.study.crosscheck.child import Darknet
+from pydarknet.study.crosscheck.feeding import Arrays
+from pydarknet.study.crosscheck.report import TOLERANCE, Check, Verdict, relative_error
+
+PREPROCESSING, DETECTIONS = "Preprocessing", "Detections"
+DECODER_TOLERANCE = 0.03  # JPEG decoders differ in rounding, and in how they enlarge the colour planes
+BLACK = 0.01
+RANKS = slice(100, 200)  # without a threshold, one is put among the candidates of these ranks
+SAME_BOX = 0.02  # two detections of a class are one object if they differ by less than this
+
+
+def compare_decoding(path: Path, ours: np.ndarray, theirs: np.ndarray) -> Check:
+    """Ours is (H, W, C) uint8, and C's is (C, H, W) in 0..1."""
+    planes = ours.transpose(2, 0, 1) / 255
+    error = relative_error(planes, theirs) if planes.shape == theirs.shape else math.inf
+    check = Check.within(PREPROCESSING, "decoding", {"error": error}, TOLERANCE)
+    if check.departs and (cause := _why_decoders_differ(path, error, len(planes))):
+        check.verdict, check.note = Verdict.KNOWN, cause
+    return check
+
+
+def _why_decoders_differ(path: Path, error: float, channels: int) -> str | None:
+    try:
+        with Image.open(path) as image:
+            kind, mode, turn = image.format, image.mode, image.getexif().get(ExifTags.Base.Orientation, 1)
+    except UnidentifiedImageError:
+        return None
+    if error > DECODER_TOLERANCE:
+        return "C ignores the EXIF orientation" if turn != 1 else None
+    if kind in ("JPEG", "MPO"):
+        return "C has another JPEG decoder"
+    return "C rounds in another way as it makes grey" if channels == 1 and mode != "L" else None
+
+
+def compare_resizing(case: Case, decoded: np.ndarray, theirs: np.ndarray, letterbox: bool) -> Check:
+    """Both sides start from C's pixels."""
+    net = case.architecture.settings
+    ours = prepare(decoded.transpose(1, 2, 0), net, letterbox).input[0]
+    subject = "letterboxing" if letterbox else "stretching"
+    check = Check.within(PREPROCESSING, subject, {"error": relative_error(ours, theirs)}, TOLERANCE)
+
+    w, h = net.width, net.height
+    if letterbox:
+        w, h = letterbox_size(decoded.shape[2], decoded.shape[1], w, h)
+    left, top = (net.width - w) // 2, (net.height - h) // 2
+    last_row = np.s_[:, top + h - 1, left : left + w]
+    ours[last_row] = theirs[last_row]
+    if (
+        check.departs
+        and theirs[last_row].max() < BLACK
+        and (rest := relative_error(ours, theirs)) <= TOLERANCE
+    ):
+        check.verdict = Verdict.KNOWN
+        check.note = f"C blackens the picture's last row; the other rows differ by {rest:.1e}"
+    return check
+
+
+def compare_detections(
+    case: Case, darknet: Darknet, ours: Picture, theirs: Picture, outputs: Arrays, thresh: float | None
+) -> list[Check]:
+    """From C's heads, which tests box decoding and NMS alone; then all the way from the file."""
+    network, shapes = case.network(), case.shapes()
+    heads = [outputs[head.index].reshape(1, *shapes[head.index]) for head in case.heads]
+    scores = _scores(case, heads)
+    if thresh is None:
+        thresh = _widest_gap(scores)
+    height, width = theirs.image.shape[:2]
+    wanted = darknet.c.detect(width, height, thresh, NMS_THRESH, theirs.letterbox)
+
+    alone, unmatched = _match(
+        "from C's heads", cast(Network, _Replay(network, heads)), theirs, thresh, wanted
+    )
+    if (
+        unmatched
+        and alone.errors["error"] <= TOLERANCE
+        and all(_has_tie(scores[:, k], thresh) for k in unmatched)
+    ):
+        alone.verdict = Verdict.KNOWN
+        alone.note += "; of boxes with equal scores, NMS may keep either"
+    whole, _ = _match("from the file", network, ours, thresh, wanted)
+    if whole.departs:
+        whole.verdict = Verdict.MEASURED  # it only inherits what the rows above show
+    return [alone, whole]
+
+
+@dataclass
+class _Replay:
+    """A network whose heads give these outputs."""
+
+    network: Network
+    outputs: list[np.ndarray]
+
+    def forward(self, _: np.ndarray) -> list[np.ndarray]:
+        return self.outputs
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.network, name)
+
+
+def _scores(case: Case, outputs: list[np.ndarray]) -> np.ndarray:
+    net = case.architecture.settings
+    heads = zip(case.heads, outputs, strict=True)
+    return np.concatenate([head.decode(output[0], 0.0, net.width, net.height)[1] for head, output in heads])
+
+
+def _widest_gap(scores: np.ndarray) -> float:
+    """A threshold that leaves something to compare, whatever the weights, and that no score is near."""
+    ranked = np.unique(scores[np.isfinite(scores)])[::-1][RANKS]
+    if len(ranked) < 2:
+        return 0.005
+    place = np.argmin(np.diff(ranked))
+    return float(ranked[place : place + 2].mean())
+
+
+def _has_tie(scores: np.ndarray, thresh: float) -> bool:
+    candidates = scores[scores > thresh]
+    return len(np.unique(candidates)) < len(candidates)
+
+
+def _match(
+    subject: str, network: Network, picture: Picture, thresh: float, theirs: np.ndarray
+) -> tuple[Check, set[int]]:
+    """The largest gap in a confidence or a coordinate, and the classes of detections with no partner."""
+    found = find_objects(network, picture, thresh)
+    ours = np.column_stack([found.classes, found.scores, found.boxes])
+    free, unmatched, worst = np.ones(len(ours), bool), [], 0.0
+    for row in theirs:
+        gaps = (np.abs(ours - row) / np.maximum(np.abs(row), 1)).max(axis=1)
+        gaps[~free | (ours[:, 0] != row[0])] = math.inf
+        if gaps.min(initial=math.inf) < SAME_BOX:
+            free[gaps.argmin()], worst = False, max(worst, float(gaps.min()))
+        else:
+            unmatched.append(int(row[0]))
+    unmatched += found.classes[free].tolist()
+
+    check = Check.within(DETECTIONS, subject, {"error": worst}, TOLERANCE)
+    check.note = f"{len(ours)} here and {len(theirs)} in C above {thresh:.3g}"
+    if unmatched:
+        check.verdict = Verdict.DEPARTS
+        check.note += f", {len(unmatched)} with no partner"
+    return check, set(unmatched)

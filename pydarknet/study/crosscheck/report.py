@@ -1,0 +1,92 @@
+"""The result of a comparison, and the measure of error."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from typing import Any, Self
+
+import numpy as np
+
+from pydarknet.layers.base import Layer
+
+FORMAT_VERSION = 1
+TOLERANCE = 1e-4  # of a layer
+LOSS_TOLERANCE = 1e-5  # of a head that is given the same logits
+
+
+class Verdict(StrEnum):
+    AGREES = "ok"
+    KNOWN = "known"  # a difference whose cause is understood. It is no failure
+    MEASURED = "measured"  # a figure with no limit
+    DEPARTS = "DEPARTS"
+
+
+def relative_error(ours: Any, theirs: Any, floor: float = 0.0) -> float:
+    """‖ours − theirs‖ / max(‖theirs‖, floor). Infinite if a value is not finite."""
+    with np.errstate(all="ignore"):
+        gap = norm(np.ravel(ours) - np.ravel(theirs))
+        error = gap and gap / np.float64(max(norm(theirs), floor))
+    return float(error) if math.isfinite(error) else math.inf
+
+
+def norm(values: Any) -> float:
+    return math.sqrt(np.square(values, dtype=np.float64).sum())
+
+
+@dataclass
+class Check:
+    """One row of a table."""
+
+    table: str
+    subject: str
+    errors: dict[str, float]  # by column
+    verdict: Verdict
+    note: str = ""
+    layer: int | None = None
+
+    @classmethod
+    def within(cls, table: str, subject: str | Layer, errors: dict[str, float], limit: float) -> Self:
+        verdict = Verdict.AGREES if all(error <= limit for error in errors.values()) else Verdict.DEPARTS
+        if isinstance(subject, str):
+            return cls(table, subject, errors, verdict)
+        name = f"{subject.index:3} {subject.name} {subject.details()}".rstrip()
+        return cls(table, name, errors, verdict, layer=subject.index)
+
+    @property
+    def departs(self) -> bool:
+        return self.verdict == Verdict.DEPARTS
+
+
+@dataclass
+class Report:
+    setup: dict[str, str] = field(default_factory=dict)  # what was compared with what
+    checks: list[Check] = field(default_factory=list)
+
+    @property
+    def first_departure(self) -> Check | None:
+        return next((check for check in self.checks if check.departs), None)
+
+    @property
+    def agrees(self) -> bool:
+        return bool(self.checks) and self.first_departure is None
+
+    def table(self, name: str) -> list[Check]:
+        return [check for check in self.checks if check.table == name]
+
+    def worst(self, table: str, column: str) -> float:
+        return max(check.errors[column] for check in self.table(table) if column in check.errors)
+
+    def to_json(self) -> dict[str, Any]:
+        first = self.first_departure
+        return {
+            "format_version": FORMAT_VERSION,
+            "setup": self.setup,
+            "agrees": self.agrees,
+            "first_departure": first and _to_json(first),
+            "checks": [_to_json(check) for check in self.checks],
+        }
+
+
+def _to_json(check: Check) -> dict[str, Any]:
+    errors = {name: error if math.isfinite(error) else None for name, error in check.errors.items()}
+    return asdict(check) | {"subject": check.subject.strip(), "errors": errors}

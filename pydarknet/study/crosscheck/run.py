@@ -1,0 +1,178 @@
+"""The whole of the `crosscheck` command, but for printing."""
+
+import logging
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from pydarknet.architecture import Architecture
+from pydarknet.backends import open_backend
+from pydarknet.data.augment import Augmentation
+from pydarknet.data.dataset import scan
+from pydarknet.data.loader import Loader
+from pydarknet.detection.pictures import prepare
+from pydarknet.errors import DarknetError, DataError
+from pydarknet.formats.data import read_data
+from pydarknet.formats.files import atomic_write, find_file
+from pydarknet.study.crosscheck import training
+from pydarknet.study.crosscheck.builds import LibraryMissing
+from pydarknet.study.crosscheck.case import Case
+from pydarknet.study.crosscheck.child import Darknet
+from pydarknet.study.crosscheck.dumps import compare_dump, dump_input, read_dump, write_dump
+from pydarknet.study.crosscheck.forward import our_outputs
+from pydarknet.study.crosscheck.inference import compare_inference, generated_picture
+from pydarknet.study.crosscheck.report import Report
+from pydarknet.study.crosscheck.samples import Batch, random_batches
+
+log = logging.getLogger("pydarknet")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The command's arguments."""
+
+    cfg: Path
+    weights: Path | None = None
+    image: Path | None = None
+    lib: Path | None = None
+    include: Path | None = None
+    against: Path | None = None
+    dump: Path | None = None
+    save_weights: Path | None = None
+    train: int | None = None
+    data: Path | None = None
+    batch: int | None = None
+    subdivisions: int | None = None
+    width: int | None = None
+    height: int | None = None
+    thresh: float | None = None
+    seed: int = 0
+    dialect: str = "auto"
+    device: str = "auto"
+    threads: int | None = None
+
+
+def crosscheck(request: Request) -> Report:
+    with TemporaryDirectory(prefix="pydarknet-") as name:
+        folder = Path(name)
+        if request.against:
+            return _against_file(request, request.against, folder)
+        try:
+            darknet = Darknet(request.lib, request.include)
+        except LibraryMissing as error:
+            if request.dump:
+                case = _open_case(request, Report(), folder, None, "")
+                _write_files(request, case, _our_input(request, case))
+                error.add_note(f"{request.dump} was written, but nothing was compared.")
+            raise
+        with darknet:
+            return _against_c(request, darknet, folder)
+
+
+def _against_file(request: Request, path: Path, folder: Path) -> Report:
+    dump, report = read_dump(path), Report({"against": str(path)})
+    if request.image and dump.input is not None:
+        raise DataError(f"{path} holds its own input; leave {request.image} out")
+    if not request.image and dump.input is None:
+        raise DataError(f"{path} has no array named input; add it, or give the IMAGE that was used")
+    case = _open_case(request, report, folder, dump.dialect, "named in the file")
+    images = _our_input(request, case) if request.image else dump_input(case, dump)
+    report.setup["input"] = f"{request.image or 'from the file'}, {images.shape[3]} x {images.shape[2]}"
+    report.checks += compare_dump(case, dump, images)
+    _write_files(request, case, images)
+    return report
+
+
+def _against_c(request: Request, darknet: Darknet, folder: Path) -> Report:
+    report = Report({"library": f"{darknet.library} ({darknet.build})", "header": str(darknet.header)})
+    case = _open_case(request, report, folder, darknet.build.dialect, "to match the library")
+    batches = _batches(request, case, darknet, request.train) if request.train else []
+    net = case.architecture.settings
+    report.setup["input"] = f"{request.image or 'generated'}, at {net.width} x {net.height}"
+
+    log.info("Comparing inference")
+    image = request.image or generated_picture(case)
+    report.checks, images = compare_inference(case, darknet, image, request.thresh)
+    _write_files(request, case, images)
+    if batches and not report.agrees:
+        report.setup["training"] = "not compared, since inference departs"
+    elif batches:
+        start = net.burn_in  # before that, the rate is too small to move a float32
+        report.setup["training"] = (
+            f"from iteration {start}, batch={net.batch}, subdivisions={net.subdivisions}, no dropout, "
+            f"images and labels {f'from {request.data}' if request.data else 'generated'}"
+        )
+        log.info("Comparing training: C takes %d images three times over", len(batches) * net.batch)
+        report.checks += training.compare_in_step(case, darknet, batches, start)
+        report.checks += training.compare_on_their_own(case, darknet, batches, start)
+    return report
+
+
+def _open_case(request: Request, report: Report, folder: Path, dialect: str | None, reason: str) -> Case:
+    """`dialect` is the other side's, if that is known."""
+    follows = dialect if request.dialect == "auto" else None
+    architecture = Architecture(find_file(request.cfg), follows or request.dialect, request.weights)
+    case = Case(
+        architecture, request.weights, open_backend(request.device, request.threads), folder, request.seed
+    )
+    net = architecture.settings
+    case.change(width=request.width or net.width, height=request.height or net.height)
+
+    weights = [str(request.weights)] * bool(request.weights) + [
+        f"random (seed {request.seed})"
+    ] * case.is_random
+    report.setup |= {
+        "dialect": f"{architecture.dialect.name} ({reason if follows else architecture.dialect_reason})",
+        "device": case.ops.description,
+        "cfg": str(architecture.path),
+        "weights": ", and the rest ".join(weights),
+    }
+    return case
+
+
+def _our_input(request: Request, case: Case) -> np.ndarray:
+    architecture = case.architecture
+    image = request.image or generated_picture(case)
+    return prepare(image, architecture.settings, architecture.dialect.letterbox).input
+
+
+def _write_files(request: Request, case: Case, images: np.ndarray) -> None:
+    if request.dump:
+        write_dump(request.dump, case, images, our_outputs(case, images))
+        log.info("Saved %s", request.dump)
+    if request.save_weights:
+        with case.weights.open("rb") as source, atomic_write(request.save_weights) as copy:
+            shutil.copyfileobj(source, copy)
+        log.info("Saved %s", request.save_weights)
+
+
+def _batches(request: Request, case: Case, darknet: Darknet, iterations: int) -> list[Batch]:
+    """Small ones unless asked, since C takes many seconds for each image of a large net."""
+    training.require_comparable(case, darknet)
+    subdivisions = request.subdivisions or min(case.architecture.settings.subdivisions, 2)
+    batch = request.batch or 2 * subdivisions
+    if batch % subdivisions:
+        if request.subdivisions:
+            raise DarknetError(f"-batch {batch} is not a multiple of -subdivisions {subdivisions}")
+        subdivisions = 1
+    case.change(batch=batch, subdivisions=subdivisions)
+    if not request.data:
+        return random_batches(case.architecture, iterations, request.seed)
+
+    data, net, head = read_data(find_file(request.data)), case.architecture.settings, case.heads[-1]
+    if data.train is None:
+        raise DataError(f"{data.path} names no images; add a line such as train = train.txt")
+    with Loader(
+        scan(data.train, head.classes),
+        Augmentation(head.jitter, net.hue, net.saturation, net.exposure, head.max_boxes),
+        batch=batch,
+        channels=net.channels,
+        seed=request.seed,
+        size=lambda _: (net.width, net.height),
+        start=0,
+        stop=iterations,
+    ) as loader:
+        return list(loader)
