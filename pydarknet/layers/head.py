@@ -43,13 +43,13 @@ class Head(Layer):
         raise NotImplementedError
 
     def forward(self, run: Pass, *inputs: Tensor) -> Tensor:
-        x = inputs[0].channels_first()
-        tensors = HeadTensors(run.new(x.shape), run.new(x.shape), None, None)
+        shape = inputs[0].channels_first().shape
+        tensors = HeadTensors(run.new(shape), run.new(shape), None, None)
         if run.job.capacity:
-            delta = run.new(x.shape)
+            delta = run.new(shape)
             tensors = tensors._replace(delta=delta, report=self._new_report(run))
             run.deltas[self.index] = delta.channels_last()
-        run.ops.copy(x, tensors.logits)
+        run.ops.copy(inputs[0], tensors.logits.channels_last())
         self.predict(run, tensors)
         run.saved[self.index] = tensors
         return tensors.output.channels_last()

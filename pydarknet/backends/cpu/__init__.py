@@ -1,8 +1,12 @@
-"""The CPU engine."""
+"""The CPU engine: Numba kernels over SIMD vectors, run as one program on a team of threads.
 
-from pydarknet.backends.reference import Ops
+machine, vector, tile   what the processor offers, and the only LLVM that we write
+kernel, program         how a Python function becomes tasks, and how threads share them
+direct, winograd        convolution, with filters for their packing
+norm, pool, pointwise   everything else that is hot
+ops                     which kernels each operation launches
+"""
 
+from pydarknet.backends.cpu.ops import CpuOps
 
-class CpuOps(Ops):
-    def __init__(self, threads: int | None = None) -> None:
-        super().__init__()
+__all__ = ["CpuOps"]

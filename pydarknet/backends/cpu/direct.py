@@ -1,0 +1,251 @@
+"""Convolution as it is defined, for any window.
+
+The output is cut into blocks of pixels. The input under a block, its *band*, is copied to scratch
+with zeros for the padding, unless it needs none. Tables of offsets then let `multiply` read each
+pixel's window straight from the band:
+
+                  rows       steps                  b
+    convolution   pixels     taps × channels        a panel of filters
+    gradient      channels × taps     pixels        a panel of delta
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pydarknet.backends.cpu.filters import Layout, Phase, Shares, share_of
+from pydarknet.backends.cpu.finish import Finish, finish
+from pydarknet.backends.cpu.kernel import Launch, Map, Task, as_row, ceil_div, kernel, offsets, pixel_at
+from pydarknet.backends.cpu.machine import L2, LANES, LINE, MR, NR
+from pydarknet.backends.cpu.tile import Walk, multiply
+from pydarknet.backends.cpu.vector import load, load_some, splat, store
+from pydarknet.jit import Floats, Ints, scalar, scalar_out_of_line
+
+STRIP = 16 * MR  # pixels multiplied between two finishes; their sums stay in L1
+TASK = 2**17  # multiplications that are worth a task
+
+
+class Blocks(NamedTuple):
+    """Blocks are whole lines of one image, or parts of one line."""
+
+    lines: int
+    columns: int
+    down: int  # blocks in an image
+    across: int
+    stride_y: int
+    stride_x: int
+    top: int  # where the first pixel's window starts in the input
+    left: int
+    span_y: int
+    span_x: int
+    row: int  # the band's strides; 0 if it is read in place
+    pixel: int
+
+
+class Block(NamedTuple):
+    n: int
+    y: int
+    x: int
+    lines: int
+    columns: int
+
+
+def _cut(out: np.ndarray, phase: Phase, pixels: int, pixel_stride: int) -> Blocks:
+    """Blocks of about equal size, up to so many pixels."""
+    _, h, w, _ = out.shape
+    across = ceil_div(w, pixels)
+    columns = min(ceil_div(ceil_div(w, across), MR) * MR, w)
+    lines = 1 if across > 1 else ceil_div(h, ceil_div(h, pixels // w))
+    _, dy, dx = np.array(phase.taps or [(0, 0, 0)]).T
+    span_y, span_x = int(np.ptp(dy)) + 1, int(np.ptp(dx)) + 1
+    row = ((columns - 1) * phase.stride_x + span_x) * pixel_stride
+    counts = ceil_div(h, lines), ceil_div(w, columns)
+    return Blocks(
+        lines,
+        columns,
+        *counts,
+        phase.stride_y,
+        phase.stride_x,
+        dy.min(),
+        dx.min(),
+        span_y,
+        span_x,
+        row,
+        pixel_stride,
+    )
+
+
+def _band_size(blocks: Blocks) -> int:
+    """With room for vectors that run past the end."""
+    return (((blocks.lines - 1) * blocks.stride_y + blocks.span_y) * blocks.row // NR + 2) * NR
+
+
+def _pixel_offsets(blocks: Blocks, row: int, pixel: int) -> np.ndarray:
+    return offsets(np.arange(blocks.lines)[:, None] * row + np.arange(blocks.columns) * pixel)
+
+
+def _band_offsets(blocks: Blocks, phase: Phase, row: int, pixel: int) -> tuple[np.ndarray, np.ndarray]:
+    """Of each pixel's window, and of each tap within a window."""
+    taps = [(dy - blocks.top) * row + (dx - blocks.left) * pixel for _, dy, dx in phase.taps]
+    return _pixel_offsets(blocks, row * phase.stride_y, pixel * phase.stride_x), offsets(taps)
+
+
+def _is_pointwise(phase: Phase, x: np.ndarray, out: np.ndarray) -> bool:
+    return phase == Phase(0, 0, 1, 1, 1, 1, [(0, 0, 0)]) and x.shape[:3] == out.shape[:3]
+
+
+@scalar
+def _block(blocks: Blocks, number: int, out: Map) -> Block:
+    y, x = number // blocks.across % blocks.down * blocks.lines, number % blocks.across * blocks.columns
+    n = number // (blocks.across * blocks.down)
+    return Block(n, y, x, min(blocks.lines, out.h - y), min(blocks.columns, out.w - x))
+
+
+@scalar_out_of_line
+def _copy_band(x: Map, first: int, channels: int, blocks: Blocks, block: Block, band: Floats) -> None:
+    """Copy some channels. A vector may spill past what it fills, but only onto what is written next."""
+    top, left = block.y * blocks.stride_y + blocks.top, block.x * blocks.stride_x + blocks.left
+    width = (block.columns - 1) * blocks.stride_x + blocks.span_x
+    for i in range((block.lines - 1) * blocks.stride_y + blocks.span_y):
+        start = min(max(-left, 0), width)
+        end = max(min(x.w - left, width), start) if 0 <= top + i < x.h else start
+        source, line = pixel_at(x, block.n, top + i, left + start) + first, band + i * blocks.row
+        for j in range(0, start * blocks.pixel, LANES):
+            store(line + j, splat(0))
+        runs, length = end - start, channels
+        if x.pixel == channels and blocks.pixel == channels:
+            runs, length = 1, runs * channels
+        for run in range(runs):
+            for j in range(0, length, LANES):
+                store(
+                    line + ((start + run) * blocks.pixel + j),
+                    load_some(source + (run * x.pixel + j), length - j),
+                )
+        for j in range(end * blocks.pixel, width * blocks.pixel, LANES):
+            store(line + j, splat(0))
+
+
+def convolve(
+    layout: Layout, phase: Phase, x: np.ndarray, filters: np.ndarray, how: Finish, threads: int
+) -> Launch:
+    """One phase of one group. `filters` is (panel, depth, NR), and `how` has arrays for its maps."""
+    out, addend = Map.of(how.out).data, Map.of(how.addend).data
+    in_place = _is_pointwise(phase, x, out) and not layout.depthwise
+    if in_place:
+        x, addend, out = as_row(x), as_row(addend), as_row(out)
+
+    channels, depth = x.shape[3], filters.shape[1]
+    pixel_stride = ceil_div(channels, LANES) * LANES if layout.depthwise else channels
+    pixels = max(L2 // 4 // (channels * phase.stride_y * phase.stride_x), STRIP)
+    if filters.size > x.size:  # it is cheaper to read the input again than the filters
+        pixels = max(pixels, 4 * STRIP)
+    elif threads > 1:
+        pixels = min(pixels, max(out[..., 0].size // (4 * threads), STRIP // 2))
+    blocks = _cut(out, phase, pixels, 0 if in_place else pixel_stride)
+
+    strides = (0, x.strides[2] // 4) if in_place else (blocks.row, blocks.pixel)
+    rows, taps = _band_offsets(blocks, phase, *strides)
+    walk = Walk(rows, offsets(taps[:, None] + np.arange(layout.inputs)), layout.depthwise)
+    tables = [_pixel_offsets(blocks, m.row, m.pixel) for m in (Map.of(addend), Map.of(out))]
+    panels = min(ceil_div(TASK, len(rows) * max(depth, 1) * NR), layout.panels)
+    if filters.size <= L2 // 8:
+        panels = layout.panels
+    tasks = len(out) * blocks.down * blocks.across * ceil_div(layout.panels, panels)
+    arguments = x, blocks, walk, depth, filters, filters.strides[0] // 4, panels
+    how = how._replace(addend=addend, out=out)
+    return _convolve(tasks, *arguments, how, *tables, scratch=STRIP * NR + _band_size(blocks))
+
+
+@kernel
+def _convolve(
+    task: Task,
+    x: Map,
+    blocks: Blocks,
+    walk: Walk,
+    depth: int,
+    filters: Floats,
+    panel_step: int,
+    panels: int,
+    how: Finish,
+    addend_offsets: Ints,
+    out_offsets: Ints,
+) -> None:
+    """Some panels of one block."""
+    parts = (how.out.c - 1) // (panels * NR) + 1
+    block, first = _block(blocks, task.number // parts, how.out), task.number % parts * panels * NR
+    sums, band = task.scratch, task.scratch + STRIP * NR
+    if blocks.pixel == 0:
+        band = pixel_at(x, block.n, block.y, block.x)
+    elif task.previous // parts != task.number // parts:
+        _copy_band(x, 0, x.c, blocks, block, band)
+
+    addend, out = (
+        pixel_at(how.addend, block.n, block.y, block.x),
+        pixel_at(how.out, block.n, block.y, block.x),
+    )
+    pixels = block.lines * block.columns
+    for start in range(0, pixels, STRIP):
+        strip, height = Walk(walk.rows + start, walk.steps, walk.lanewise), min(STRIP, pixels - start)
+        for column in range(first, min(first + panels * NR, how.out.c), NR):
+            width, panel = min(NR, how.out.c - column), filters + column // NR * panel_step
+            multiply(sums, band + column * walk.lanewise, strip, panel, height, width, depth, 0)
+            for j in range(0, width, LANES):
+                c = column + j
+                bias = load_some(how.biases + c, width - j)
+                for r in range(height):
+                    places = addend + (addend_offsets[start + r] + c), out + (out_offsets[start + r] + c)
+                    finish(how, load(sums + (r * NR + j)) + bias, places[0], places[1], width - j)
+
+
+def gradient(
+    layout: Layout, phase: Phase, shares: Shares, x: np.ndarray, delta: np.ndarray, out: np.ndarray
+) -> Launch:
+    """One group. `out` is (copy, panel, depth, NR)."""
+    if _is_pointwise(phase, x, delta):
+        x, delta = as_row(x), as_row(delta)
+    channels = x.shape[3] if layout.depthwise else shares.channels
+    pixel_stride = ceil_div(channels, LANES) * LANES if layout.depthwise else channels
+    if pixel_stride % (4 * LINE) == 0:  # or else the pixels of a channel would crowd into few cache sets
+        pixel_stride += LINE
+    pixels = min(max(L2 // 4 // (pixel_stride * phase.stride_y * phase.stride_x), 96), 256)
+    blocks = _cut(delta, phase, pixels, pixel_stride)
+
+    steps, taps = _band_offsets(blocks, phase, blocks.row, blocks.pixel)
+    walk = Walk(offsets(np.arange(shares.channels)[:, None] + taps), steps, layout.depthwise)
+    delta_offsets = _pixel_offsets(blocks, delta.strides[1] // 4, delta.strides[2] // 4)
+    arguments = x, delta, delta_offsets, blocks, walk, layout.taps, shares, out, out.strides[0] // 4
+    return _gradient(shares.tasks, *arguments, scratch=len(steps) * NR + _band_size(blocks))
+
+
+@kernel
+def _gradient(
+    task: Task,
+    x: Map,
+    delta: Map,
+    delta_offsets: Ints,
+    blocks: Blocks,
+    walk: Walk,
+    taps: int,
+    shares: Shares,
+    out: Floats,
+    copy_step: int,
+) -> None:
+    """Some input channels and panels of one copy, summed over that copy's blocks."""
+    copy, channel, first = share_of(shares, task.number)
+    inputs = 1 if walk.lanewise else x.c
+    channels = min(shares.channels, inputs - channel)
+    panel, band = task.scratch, task.scratch + blocks.lines * blocks.columns * NR
+    count = x.n * blocks.down * blocks.across
+    for number in range(count * copy // shares.copies, count * (copy + 1) // shares.copies):
+        block = _block(blocks, number, delta)
+        _copy_band(x, channel, x.c if walk.lanewise else channels, blocks, block, band)
+        source, pixels = pixel_at(delta, block.n, block.y, block.x), block.lines * block.columns
+        for column in range(first, min(first + shares.panels * NR, delta.c), NR):
+            width = min(NR, delta.c - column)
+            for p in range(pixels):
+                for j in range(0, NR, LANES):
+                    store(
+                        panel + (p * NR + j), load_some(source + (delta_offsets[p] + column + j), width - j)
+                    )
+            sums = out + (copy * copy_step + (column * inputs + channel * NR) * taps)
+            multiply(sums, band + column * walk.lanewise, walk, panel, channels * taps, width, pixels, 1)

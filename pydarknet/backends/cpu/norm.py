@@ -1,0 +1,322 @@
+"""Batch norm and activations, in both directions. Memory bounds these, so each reads it once.
+
+Tensors come as one row of pixels, cut into chunks that never straddle two subdivisions. A sum is
+taken in two launches: each chunk's part, and then the parts in order. Within a chunk, loops run
+down a few pixels at a time, with one vector of channels and its constants in registers.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pydarknet.activations import Activation, activate_backward
+from pydarknet.backends.cpu.finish import Finish, finish
+from pydarknet.backends.cpu.kernel import Launch, Map, as_row, ceil_div, kernel
+from pydarknet.backends.cpu.machine import LANES
+from pydarknet.backends.cpu.vector import Vector, is_given, load, load_some, splat, store, store_some
+from pydarknet.backends.reference import GAIN, MEAN, SHIFT, VARIANCE
+from pydarknet.dialect import BatchNorm
+from pydarknet.jit import Floats, scalar, sqrt, where
+
+CHUNK = 2**14  # floats that are worth a task
+MOST_CHUNKS = 64  # in a subdivision
+SLOPE, TILT, OFFSET = range(3)  # backward, out = slope·delta + tilt·(x − mean) + offset
+
+
+class Chunks(NamedTuple):
+    groups: int  # subdivisions
+    count: int  # chunks in each
+    pixels: int  # in a subdivision
+    channels: int
+    padded: int  # channels, in whole vectors
+    run: int  # pixels at a time
+
+    @classmethod
+    def of(cls, x: np.ndarray, groups: int) -> "Chunks":
+        pixels, channels = x[..., 0].size // groups, x.shape[3]
+        count = min(ceil_div(pixels * channels, CHUNK), ceil_div(pixels, 16), MOST_CHUNKS)
+        return cls(
+            groups,
+            count,
+            pixels,
+            channels,
+            ceil_div(channels, LANES) * LANES,
+            max(RUN[0] // channels, RUN[1]),
+        )
+
+    @property
+    def tasks(self) -> int:
+        return self.groups * self.count
+
+    def new_parts(self) -> np.ndarray:
+        return np.zeros((self.tasks, 2, self.padded), np.float32)
+
+
+RUN = [1024, 4]
+
+
+class Norm(NamedTuple):
+    inside: float
+    outside: float
+    unbiased: int
+    backward_inside: float
+
+    @classmethod
+    def of(cls, norm: BatchNorm) -> "Norm":
+        return cls(norm.inside, norm.outside, norm.unbiased, norm.backward_inside)
+
+
+@scalar
+def _chunk(chunks: Chunks, task: int) -> tuple[int, int, int]:
+    """A task's subdivision, first pixel and end."""
+    group, i = task // chunks.count, task % chunks.count
+    first = group * chunks.pixels
+    return group, first + chunks.pixels * i // chunks.count, first + chunks.pixels * (i + 1) // chunks.count
+
+
+@scalar
+def _term(terms: Floats, chunks: Chunks, group: int, row: int, c: int) -> Vector:
+    return load_some(terms + ((group * 4 + row) * chunks.channels + c), chunks.channels - c)
+
+
+@scalar
+def _set_term(terms: Floats, chunks: Chunks, group: int, row: int, c: int, value: Vector) -> None:
+    store_some(terms + ((group * 4 + row) * chunks.channels + c), value, chunks.channels - c)
+
+
+@scalar
+def _add_to(sums: Floats, value: Vector, count: int) -> None:
+    store_some(sums, load_some(sums, count) + value, count)
+
+
+@scalar
+def _add_part(parts: Floats, chunks: Chunks, task: int, c: int, fresh: bool, a: Vector, b: Vector) -> None:
+    part = parts + (task * 2 * chunks.padded + c)
+    store(part, a if fresh else load(part) + a)
+    store(part + chunks.padded, b if fresh else load(part + chunks.padded) + b)
+
+
+@scalar
+def _sum_parts(parts: Floats, chunks: Chunks, group: int, c: int) -> tuple[Vector, Vector]:
+    a, b = splat(0), splat(0)
+    for task in range(group * chunks.count, (group + 1) * chunks.count):
+        a += load(parts + (task * 2 * chunks.padded + c))
+        b += load(parts + ((task * 2 + 1) * chunks.padded + c))
+    return a, b
+
+
+def _identity(channels: int) -> np.ndarray:
+    terms = np.zeros((1, 4, channels), np.float32)
+    terms[0, GAIN] = 1
+    return terms
+
+
+# Forward
+
+
+def statistics(
+    norm: BatchNorm,
+    x: np.ndarray,
+    scales: Floats,
+    biases: Floats,
+    shares: Floats,
+    sums: Floats,
+    terms: Floats,
+) -> list[Launch]:
+    chunks = Chunks.of(x, len(terms))
+    parts = chunks.new_parts()
+    return [
+        _moments(chunks.tasks, chunks, as_row(x), parts),
+        _terms(
+            chunks.padded // LANES,
+            chunks,
+            Norm.of(norm),
+            as_row(x),
+            parts,
+            scales,
+            biases,
+            shares,
+            sums,
+            terms,
+        ),
+    ]
+
+
+@scalar
+def _origin(x: Map, chunks: Chunks, group: int, c: int) -> Vector:
+    """A value near the mean. Moments about it lose nothing when the mean is far from 0."""
+    return load_some(x.data + ((group * chunks.pixels + chunks.pixels // 2) * x.pixel + c), x.c - c)
+
+
+@kernel
+def _moments(task: int, chunks: Chunks, x: Map, parts: Floats) -> None:
+    group, first, end = _chunk(chunks, task)
+    for start in range(first, end, chunks.run):
+        for c in range(0, x.c, LANES):
+            origin, total, squares = _origin(x, chunks, group, c), splat(0), splat(0)
+            for p in range(start, min(start + chunks.run, end)):
+                value = load_some(x.data + (p * x.pixel + c), x.c - c) - origin
+                total += value
+                squares += value * value
+            _add_part(parts, chunks, task, c, start == first, total, squares)
+
+
+@kernel
+def _terms(
+    task: int,
+    chunks: Chunks,
+    norm: Norm,
+    x: Map,
+    parts: Floats,
+    scales: Floats,
+    biases: Floats,
+    shares: Floats,
+    sums: Floats,
+    terms: Floats,
+) -> None:
+    """One vector of channels."""
+    c, count = task * LANES, x.c - task * LANES
+    for group in range(chunks.groups):
+        total, squares = _sum_parts(parts, chunks, group, c)
+        mean = _origin(x, chunks, group, c) + total / chunks.pixels
+        spread = squares - total * total / chunks.pixels
+        variance = where(spread < 0, 0.0, spread) / max(chunks.pixels - norm.unbiased, 1)
+        gain = load_some(scales + c, count) / (sqrt(variance + norm.inside) + norm.outside)
+        _set_term(terms, chunks, group, MEAN, c, mean)
+        _set_term(terms, chunks, group, VARIANCE, c, variance)
+        _set_term(terms, chunks, group, GAIN, c, gain)
+        _set_term(terms, chunks, group, SHIFT, c, load_some(biases + c, count) - mean * gain)
+        if is_given(sums):
+            _add_to(sums + c, shares[group] * mean, count)
+            _add_to(sums + (x.c + c), shares[group] * variance, count)
+
+
+def forward(activation: int, x: np.ndarray, terms: Floats, addend: Floats, out: np.ndarray) -> Launch:
+    terms = _identity(x.shape[3]) if terms is None else terms
+    chunks = Chunks.of(x, len(terms))
+    return _forward(
+        chunks.tasks, chunks, as_row(x), terms, Finish(None, activation, as_row(addend), as_row(out))
+    )
+
+
+@kernel
+def _forward(task: int, chunks: Chunks, x: Map, terms: Floats, how: Finish) -> None:
+    group, first, end = _chunk(chunks, task)
+    for start in range(first, end, chunks.run):
+        for c in range(0, x.c, LANES):
+            gain, shift = _term(terms, chunks, group, GAIN, c), _term(terms, chunks, group, SHIFT, c)
+            for p in range(start, min(start + chunks.run, end)):
+                value = load_some(x.data + (p * x.pixel + c), x.c - c) * gain + shift
+                addend, out = (
+                    how.addend.data + (p * how.addend.pixel + c),
+                    how.out.data + (p * how.out.pixel + c),
+                )
+                finish(how, value, addend, out, x.c - c)
+
+
+# Backward
+
+
+def backward(
+    norm: BatchNorm,
+    activation: int,
+    x: np.ndarray,
+    terms: Floats,
+    scales: Floats,
+    delta: np.ndarray,
+    scale_gradient: Floats,
+    bias_gradient: Floats,
+    out: np.ndarray,
+) -> list[Launch]:
+    chunks = Chunks.of(x, len(terms))
+    parts, line = chunks.new_parts(), np.zeros_like(terms)
+    seen = chunks, activation, as_row(x), as_row(delta), terms
+    gradients = scale_gradient, bias_gradient
+    return [
+        _delta_moments(chunks.tasks, *seen, parts),
+        _delta_terms(chunks.padded // LANES, chunks, Norm.of(norm), parts, terms, scales, *gradients, line),
+        _backward(chunks.tasks, *seen, line, as_row(out)),
+    ]
+
+
+def activation_backward(activation: int, x: np.ndarray, delta: np.ndarray, out: np.ndarray) -> Launch:
+    chunks, terms = Chunks.of(x, 1), _identity(x.shape[3])
+    line = np.zeros_like(terms)
+    line[0, SLOPE] = 1
+    return _backward(chunks.tasks, chunks, activation, as_row(x), as_row(delta), terms, line, as_row(out))
+
+
+def bias_gradient(delta: np.ndarray, gradient: Floats) -> list[Launch]:
+    chunks, row, terms = Chunks.of(delta, 1), as_row(delta), _identity(delta.shape[3])
+    parts = chunks.new_parts()
+    return [
+        _delta_moments(chunks.tasks, chunks, Activation.LINEAR, row, row, terms, parts),
+        _delta_terms(
+            chunks.padded // LANES, chunks, Norm(0, 0, 0, 0), parts, terms, None, None, gradient, None
+        ),
+    ]
+
+
+@kernel
+def _delta_moments(
+    task: int, chunks: Chunks, activation: int, x: Map, delta: Map, terms: Floats, parts: Floats
+) -> None:
+    """Σ d and Σ d·(x − mean), where d is delta taken back through the activation."""
+    group, first, end = _chunk(chunks, task)
+    for start in range(first, end, chunks.run):
+        for c in range(0, x.c, LANES):
+            gain, shift = _term(terms, chunks, group, GAIN, c), _term(terms, chunks, group, SHIFT, c)
+            mean, total, moment = _term(terms, chunks, group, MEAN, c), splat(0), splat(0)
+            for p in range(start, min(start + chunks.run, end)):
+                value = load_some(x.data + (p * x.pixel + c), x.c - c)
+                arriving = load_some(delta.data + (p * delta.pixel + c), x.c - c)
+                d = activate_backward(activation, value * gain + shift, arriving)
+                total += d
+                moment += d * (value - mean)
+            _add_part(parts, chunks, task, c, start == first, total, moment)
+
+
+@kernel
+def _delta_terms(
+    task: int,
+    chunks: Chunks,
+    norm: Norm,
+    parts: Floats,
+    terms: Floats,
+    scales: Floats,
+    scale_gradient: Floats,
+    bias_gradient: Floats,
+    line: Floats,
+) -> None:
+    """One vector of channels: the gradients and, given scales, the line that `_backward` applies."""
+    c, count = task * LANES, chunks.channels - task * LANES
+    for group in range(chunks.groups):
+        total, moment = _sum_parts(parts, chunks, group, c)
+        _add_to(bias_gradient + c, total, count)
+        if is_given(scales):
+            variance = _term(terms, chunks, group, VARIANCE, c)
+            _add_to(scale_gradient + c, moment / (sqrt(variance + norm.inside) + norm.outside), count)
+            padded = variance + norm.backward_inside
+            slope = load_some(scales + c, count) / sqrt(padded)
+            _set_term(line, chunks, group, SLOPE, c, slope)
+            _set_term(line, chunks, group, TILT, c, -slope * moment / (padded * chunks.pixels))
+            _set_term(line, chunks, group, OFFSET, c, -slope * total / chunks.pixels)
+
+
+@kernel
+def _backward(
+    task: int, chunks: Chunks, activation: int, x: Map, delta: Map, terms: Floats, line: Floats, out: Map
+) -> None:
+    group, first, end = _chunk(chunks, task)
+    for start in range(first, end, chunks.run):
+        for c in range(0, x.c, LANES):
+            gain, shift = _term(terms, chunks, group, GAIN, c), _term(terms, chunks, group, SHIFT, c)
+            mean, slope = _term(terms, chunks, group, MEAN, c), _term(line, chunks, group, SLOPE, c)
+            tilt, offset = _term(line, chunks, group, TILT, c), _term(line, chunks, group, OFFSET, c)
+            for p in range(start, min(start + chunks.run, end)):
+                value = load_some(x.data + (p * x.pixel + c), x.c - c)
+                arriving = load_some(delta.data + (p * delta.pixel + c), x.c - c)
+                d = activate_backward(activation, value * gain + shift, arriving)
+                store_some(
+                    out.data + (p * out.pixel + c), slope * d + (tilt * (value - mean) + offset), x.c - c
+                )

@@ -1,0 +1,79 @@
+"""Kernels that treat each value alone: sums, copies, dropout and the update."""
+
+import numpy as np
+
+from pydarknet.backends.cpu.kernel import Launch, Map, ceil_div, kernel, pixel_at
+from pydarknet.backends.cpu.machine import LANES
+from pydarknet.backends.cpu.vector import is_given, load_some, store_some
+from pydarknet.backends.noise import is_dropped
+from pydarknet.backends.reference import BATCH, DECAY, MOMENTUM, RATE
+from pydarknet.jit import Floats, Ints
+
+CHUNK = 2**14  # parameters in a task
+
+
+def combine(alpha: float, x: np.ndarray, beta: float, addend: Floats, out: np.ndarray) -> Launch:
+    out = out[(None,) * (4 - out.ndim)]
+    x, addend = (None if array is None else np.broadcast_to(array, out.shape) for array in (x, addend))
+    return _combine(out.shape[0] * out.shape[1], alpha, x, beta, addend, out)
+
+
+@kernel
+def _combine(task: int, alpha: float, x: Map, beta: float, addend: Map, out: Map) -> None:
+    """One line."""
+    n, y = task // out.h, task % out.h
+    for column in range(out.w):
+        for c in range(0, out.c, LANES):
+            value = alpha * load_some(pixel_at(x, n, y, column) + c, out.c - c)
+            if is_given(addend.data):
+                value += beta * load_some(pixel_at(addend, n, y, column) + c, out.c - c)
+            store_some(pixel_at(out, n, y, column) + c, value, out.c - c)
+
+
+def transpose(x: np.ndarray, out: np.ndarray) -> Launch:
+    """Copy between (N, H, W, C) views whose channels need not be adjacent."""
+    steps = x.strides[3] // 4, out.strides[3] // 4
+    return _transpose(out.shape[0] * out.shape[1], x[..., :1], out[..., :1], out.shape[3], *steps)
+
+
+@kernel
+def _transpose(task: int, x: Map, out: Map, channels: int, x_step: int, out_step: int) -> None:
+    """One line."""
+    n, y = task // out.h, task % out.h
+    for c in range(channels):
+        source, target = pixel_at(x, n, y, 0) + c * x_step, pixel_at(out, n, y, 0) + c * out_step
+        for column in range(out.w):
+            target[column * out.pixel] = source[column * x.pixel]
+
+
+def dropout(probability: float, keys: Ints, layer: int, x: np.ndarray, out: np.ndarray) -> Launch:
+    return _dropout(out.shape[0] * out.shape[1], probability, keys, layer, x, out)
+
+
+@kernel
+def _dropout(task: int, probability: float, keys: Ints, layer: int, x: Map, out: Map) -> None:
+    """One line."""
+    n, y = task // x.h, task % x.h
+    key, scale = keys[n], 1 / (1 - probability)
+    for column in range(x.w):
+        source, target = pixel_at(x, n, y, column), pixel_at(out, n, y, column)
+        for c in range(x.c):
+            dropped = is_dropped(key, layer, (y * x.w + column) * x.c + c, probability)
+            target[c] = 0 if dropped else source[c] * scale
+
+
+def sgd(schedule: Floats, rate_scale: float, decays: bool, updates: np.ndarray, values: np.ndarray) -> Launch:
+    return _sgd(ceil_div(values.size, CHUNK), values.size, schedule, rate_scale, decays, updates, values)
+
+
+@kernel
+def _sgd(
+    task: int, size: int, schedule: Floats, rate_scale: float, decays: int, updates: Floats, values: Floats
+) -> None:
+    rate, momentum = schedule[RATE] * rate_scale / schedule[BATCH], schedule[MOMENTUM]
+    decay, end = decays * schedule[DECAY] * schedule[BATCH], min((task + 1) * CHUNK, size)
+    for i in range(task * CHUNK, end, LANES):
+        value = load_some(values + i, end - i)
+        update = load_some(updates + i, end - i) - decay * value
+        store_some(values + i, value + rate * update, end - i)
+        store_some(updates + i, momentum * update, end - i)

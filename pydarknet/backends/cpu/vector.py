@@ -1,0 +1,224 @@
+"""One SIMD vector of float32 as a Numba type, so that kernels are ordinary arithmetic.
+
+`+ - * /`, `<` and `>` take vectors and numbers in any mix, and so do `where`, `exp`, `sqrt` and
+`floor` from `pydarknet.jit`. A pointer plus an integer is a pointer. Nothing here runs in Python.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, overload, register_model, type_callable
+
+from pydarknet import jit
+from pydarknet.backends.cpu.machine import LANES
+
+Vector = Any
+
+I1, I32 = ir.IntType(1), ir.IntType(32)
+VECTOR = ir.VectorType(ir.FloatType(), LANES)
+INTEGERS = ir.VectorType(I32, LANES)
+MASK = ir.VectorType(I1, LANES)
+
+
+class RegisterType(types.Type):
+    def __init__(self, llvm: ir.Type) -> None:
+        super().__init__(f"register{llvm}")
+        self.llvm = llvm
+
+
+@register_model(RegisterType)
+class _RegisterModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: RegisterType) -> None:
+        super().__init__(manager, kind, kind.llvm)
+
+
+vector, mask = RegisterType(VECTOR), RegisterType(MASK)
+
+
+# Emitting LLVM
+
+
+def call(builder: Any, name: str, result: ir.Type, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def broadcast(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, LANES)(ir.Undefined), value, I32(0))
+    return builder.shuffle_vector(first, first, INTEGERS(None))
+
+
+def read(builder: Any, pointer: Any) -> Any:
+    return builder.load(builder.bitcast(pointer, VECTOR.as_pointer()), align=4)
+
+
+def write(builder: Any, pointer: Any, value: Any) -> None:
+    builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=4)
+
+
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    return value if kind == vector else broadcast(builder, context.cast(builder, value, kind, types.float32))
+
+
+def _first_lanes(builder: Any, count: Any) -> Any:
+    return builder.icmp_signed(
+        "<", INTEGERS(list(range(LANES))), broadcast(builder, builder.trunc(count, I32))
+    )
+
+
+# Memory. With a `count`, only the first that many lanes touch memory, and the rest read as 0.
+
+
+@intrinsic
+def load(typing: Any, pointer: Any) -> Any:
+    return vector(pointer), lambda context, builder, signature, values: read(builder, values[0])
+
+
+@intrinsic
+def store(typing: Any, pointer: Any, value: Any) -> Any:
+    return types.void(pointer, vector), lambda context, builder, signature, values: write(builder, *values)
+
+
+@intrinsic
+def load_some(typing: Any, pointer: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer, count = values
+        arguments = pointer, I32(4), _first_lanes(builder, count), VECTOR(None)
+        masked = f"llvm.masked.load.v{LANES}f32.p0"
+        if LANES > 4:
+            return call(builder, masked, VECTOR, *arguments)
+        result = cgutils.alloca_once(builder, VECTOR)  # SSE and NEON mask lane by lane
+        with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES)), likely=True) as (
+            whole,
+            part,
+        ):
+            with whole:
+                builder.store(read(builder, pointer), result)
+            with part:
+                builder.store(call(builder, masked, VECTOR, *arguments), result)
+        return builder.load(result)
+
+    return vector(pointer, types.int64), emit
+
+
+@intrinsic
+def store_some(typing: Any, pointer: Any, value: Any, count: Any) -> Any:
+    """Before AVX-512 a masked store is slow, so whole and half vectors avoid it."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pointer, value, count = values
+        done = builder.append_basic_block()
+        for relation, lanes in ((">=", LANES), ("==", LANES // 2)) if LANES < 16 else ():
+            with builder.if_then(builder.icmp_signed(relation, count, count.type(lanes)), likely=True):
+                chosen = ir.VectorType(I32, lanes)(list(range(lanes)))
+                write(builder, pointer, builder.shuffle_vector(value, value, chosen))
+                builder.branch(done)
+        masked = f"llvm.masked.store.v{LANES}f32.p0"
+        call(builder, masked, ir.VoidType(), value, pointer, I32(4), _first_lanes(builder, count))
+        builder.branch(done)
+        builder.position_at_end(done)
+
+    return types.void(pointer, vector, types.int64), emit
+
+
+@intrinsic
+def prefetch(typing: Any, pointer: Any) -> Any:
+    """Start bringing a cache line into L2. Any address is safe."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), values[0], I32(0), I32(2), I32(1))
+
+    return types.void(pointer), emit
+
+
+@intrinsic
+def is_given(typing: Any, pointer: Any) -> Any:
+    """False for an array that was passed as None."""
+    return types.boolean(pointer), lambda context, builder, _, values: cgutils.is_not_null(builder, values[0])
+
+
+@type_callable(operator.add)
+def _type_pointer_sum(context: Any) -> Any:
+    return lambda a, b: a if isinstance(a, types.CPointer) and isinstance(b, types.Integer) else None
+
+
+@lower_builtin(operator.add, types.CPointer, types.Integer)
+def _pointer_sum(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.gep(values[0], [values[1]])
+
+
+# Arithmetic
+
+
+@intrinsic
+def splat(typing: Any, number: Any) -> Any:
+    return vector(number), lambda context, builder, _, values: _as_vector(context, builder, values[0], number)
+
+
+def _define_binary(functions: list[Any], result: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values, signature.args, strict=True)
+        return emit(builder, *(_as_vector(context, builder, value, kind) for value, kind in pairs))
+
+    for function in functions:
+        type_callable(function)(lambda context: lambda a, b: result if vector in (a, b) else None)
+        for kinds in (vector, vector), (vector, types.Number), (types.Number, vector):
+            lower_builtin(function, *kinds)(lower)
+
+
+def _define_unary(function: Any, emit: Callable[[Any, Any], Any]) -> None:
+    type_callable(function)(lambda context: lambda a: vector if a == vector else None)
+    lower_builtin(function, vector)(lambda context, builder, signature, values: emit(builder, values[0]))
+
+
+_FUSE = ["contract"]
+_define_binary([operator.add, operator.iadd], vector, lambda builder, a, b: builder.fadd(a, b, flags=_FUSE))
+_define_binary([operator.sub, operator.isub], vector, lambda builder, a, b: builder.fsub(a, b, flags=_FUSE))
+_define_binary([operator.mul, operator.imul], vector, lambda builder, a, b: builder.fmul(a, b, flags=_FUSE))
+_define_binary([operator.truediv], vector, lambda builder, a, b: builder.fdiv(a, b))
+_define_binary([operator.lt], mask, lambda builder, a, b: builder.fcmp_ordered("<", a, b))
+_define_binary([operator.gt], mask, lambda builder, a, b: builder.fcmp_ordered(">", a, b))
+_define_binary([operator.eq], mask, lambda builder, a, b: builder.fcmp_ordered("==", a, b))
+_define_unary(operator.neg, lambda builder, a: builder.fneg(a))
+_define_unary(jit.sqrt, lambda builder, a: call(builder, f"llvm.sqrt.v{LANES}f32", VECTOR, a))
+_define_unary(jit.floor, lambda builder, a: call(builder, f"llvm.floor.v{LANES}f32", VECTOR, a))
+
+
+@type_callable(jit.where)
+def _type_where(context: Any) -> Any:
+    return lambda condition, a, b: vector if condition == mask else None
+
+
+@lower_builtin(jit.where, mask, types.Any, types.Any)
+def _where(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    a, b = (_as_vector(context, builder, values[i], signature.args[i]) for i in (1, 2))
+    return builder.select(values[0], a, b)
+
+
+@intrinsic
+def _low_bits_as_exponent(typing: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(builder.shl(builder.bitcast(values[0], INTEGERS), INTEGERS(23)), VECTOR)
+
+    return vector(vector), emit
+
+
+ROUNDER = 1.5 * 2**23 + 127  # adding it rounds to an integer n, and leaves n + 127 in the low bits
+
+
+@overload(jit.exp, jit_options={**jit.OPTIONS, "forceinline": True}, strict=False)
+def _exp(x: Any) -> Any:
+    def on_vectors(x: Vector) -> Vector:
+        """eˣ = 2ⁿ·eʳ, with |r| ≤ ½ ln 2 and Taylor's series for eʳ. It saturates near e⁻⁸⁷ and e⁸⁸."""
+        x = jit.where(x < -87, -87.0, jit.where(x > 88, 88.0, x))
+        rounded = x * 1.4426950408889634 + ROUNDER
+        n = rounded - ROUNDER
+        r = x - n * 0.693359375 + n * 2.1219444005469057e-4  # ln 2 in two parts, the first one exact
+        series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
+        return series * _low_bits_as_exponent(rounded)
+
+    return on_vectors if x == vector else None

@@ -1,0 +1,340 @@
+"""3×3 convolution by Winograd's F(4×4, 3×3): 36 multiplications for 16 outputs, instead of 144.
+
+    convolution   out = Aᵀ [ (G g Gᵀ) ⊙ (Bᵀ d B) ] A       d is 6×6 of input, g a filter
+    gradient      g′  = Gᵀ [ (A δ Aᵀ) ⊙ (Bᵀ d B) ] G       δ is 4×4 of delta
+
+Summed over channels, or over tiles, each of the 36 positions is one product of matrices. Filters
+are transformed as they are needed, in cache: four times as much, stored, would take longer to read
+than to compute again. Scratch holds 36 planes of each operand:
+
+    inputs    (chunk, 36, tile, CHUNK)    transformed once for a block of tiles
+    filters   (36, CHUNK, NR)             or their gradient
+    outputs   (36, tile, NR)              or delta
+
+The points are 0, ±P, ±Q and ∞. With PQ = 1 they round less than the usual ±1, ±2.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pydarknet.backends.cpu.filters import Layout, Shares, share_of
+from pydarknet.backends.cpu.finish import Finish, finish
+from pydarknet.backends.cpu.kernel import Launch, Map, Task, ceil_div, kernel, offsets, pixel_at
+from pydarknet.backends.cpu.machine import L2, LANES, LINE, MR, NR
+from pydarknet.backends.cpu.tile import Walk, multiply
+from pydarknet.backends.cpu.vector import Vector, load, load_some, prefetch, splat, store
+from pydarknet.jit import Floats, scalar, scalar_out_of_line
+
+P, Q = math.sqrt(0.5), math.sqrt(2)
+PP, QQ = P * P, Q * Q
+KP, KQ = 1 / (2 * PP * (PP - QQ)), 1 / (2 * QQ * (QQ - PP))  # usually in G; in A they are applied less often
+
+CHUNK = 64  # input channels in one product
+FILTER_PLANE = CHUNK * NR + LINE  # a spare line keeps the planes in different cache sets
+SPARE = 36 * LANES  # a tile between its two passes
+
+
+# One pass of each transform. Applied down the columns and then along the rows, it does a tile.
+
+
+@scalar
+def _bt(d0: Vector, d1: Vector, d2: Vector, d3: Vector, d4: Vector, d5: Vector) -> Any:
+    even_p, odd_p, even_q, odd_q = d4 - QQ * d2, d3 - QQ * d1, d4 - PP * d2, d3 - PP * d1
+    first, last = d0 + d4 - (PP + QQ) * d2, d1 + d5 - (PP + QQ) * d3
+    return first, even_p + P * odd_p, even_p - P * odd_p, even_q + Q * odd_q, even_q - Q * odd_q, last
+
+
+@scalar
+def _g(g0: Vector, g1: Vector, g2: Vector) -> Any:
+    even_p, even_q = g0 + PP * g2, g0 + QQ * g2
+    return g0, even_p + P * g1, even_p - P * g1, even_q + Q * g1, even_q - Q * g1, g2
+
+
+@scalar
+def _gt(u0: Vector, u1: Vector, u2: Vector, u3: Vector, u4: Vector, u5: Vector) -> Any:
+    even_p, even_q = u1 + u2, u3 + u4
+    return u0 + even_p + even_q, P * (u1 - u2) + Q * (u3 - u4), u5 + PP * even_p + QQ * even_q
+
+
+@scalar
+def _at(m0: Vector, m1: Vector, m2: Vector, m3: Vector, m4: Vector, m5: Vector) -> Any:
+    even_p, odd_p, even_q, odd_q = m1 + m2, m1 - m2, m3 + m4, m3 - m4
+    return (
+        m0 + KP * even_p + KQ * even_q,
+        KP * P * odd_p + KQ * Q * odd_q,
+        KP * PP * even_p + KQ * QQ * even_q,
+        m5 + KP * P * PP * odd_p + KQ * Q * QQ * odd_q,
+    )
+
+
+@scalar
+def _a(y0: Vector, y1: Vector, y2: Vector, y3: Vector) -> Any:
+    even_p, odd_p, even_q, odd_q = KP * (y0 + PP * y2), y1 + PP * y3, KQ * (y0 + QQ * y2), y1 + QQ * y3
+    return (
+        y0,
+        even_p + KP * P * odd_p,
+        even_p - KP * P * odd_p,
+        even_q + KQ * Q * odd_q,
+        even_q - KQ * Q * odd_q,
+        y3,
+    )
+
+
+@scalar
+def _get(at: Floats, step: int) -> Any:
+    first = load(at), load(at + step), load(at + 2 * step)
+    return first[0], first[1], first[2], load(at + 3 * step), load(at + 4 * step), load(at + 5 * step)
+
+
+@scalar
+def _put(at: Floats, step: int, vectors: Any) -> None:
+    for i in range(len(vectors)):
+        store(at + i * step, vectors[i])
+
+
+# Tiles
+
+
+class Tiles(NamedTuple):
+    """The output's 4×4 tiles, counted through all images, and their blocks."""
+
+    down: int
+    across: int
+    count: int
+    blocks: int
+    most: int  # tiles in the largest block
+    lead: int  # padding above and to the left of the input
+
+
+def _cut(out: np.ndarray, lead: int, most: int, least_blocks: int = 1) -> Tiles:
+    n, h, w, _ = out.shape
+    down, across = ceil_div(h, 4), ceil_div(w, 4)
+    count = n * down * across
+    blocks = ceil_div(ceil_div(count, most), least_blocks) * least_blocks
+    return Tiles(down, across, count, blocks, ceil_div(count, blocks), lead)
+
+
+@scalar
+def _span(tiles: Tiles, block: int) -> tuple[int, int]:
+    """A block's first tile, and how many it has."""
+    first = tiles.count * block // tiles.blocks
+    return first, tiles.count * (block + 1) // tiles.blocks - first
+
+
+@scalar
+def _corner(tiles: Tiles, tile: int) -> tuple[int, int, int]:
+    line = tile // tiles.across
+    return line // tiles.down, line % tiles.down * 4, tile % tiles.across * 4
+
+
+@scalar
+def _input_plane(tiles: Tiles) -> int:
+    return tiles.most * CHUNK + LINE
+
+
+@scalar
+def _output_plane(tiles: Tiles) -> int:
+    return tiles.most * NR + LINE
+
+
+@scalar
+def _scratch(tiles: Tiles, scratch: Floats) -> Any:
+    """A spare tile, filters, outputs and inputs."""
+    outputs = scratch + (SPARE + 36 * FILTER_PLANE)
+    return scratch, scratch + SPARE, outputs, outputs + 36 * _output_plane(tiles)
+
+
+def _scratch_size(tiles: Tiles, channels: int) -> int:
+    return _scratch(tiles, 0)[3] + ceil_div(channels, CHUNK) * 36 * _input_plane(tiles)
+
+
+@scalar
+def _row_or_zero(x: Map, column: Floats, y: int, count: int) -> Vector:
+    return load_some(column + y * x.row, count) if 0 <= y < x.h else splat(0)
+
+
+@scalar_out_of_line
+def _transform_inputs(
+    x: Map, first: int, channels: int, tiles: Tiles, block: int, spare: Floats, out: Floats
+) -> None:
+    plane, (start, count) = _input_plane(tiles), _span(tiles, block)
+    for t in range(count):
+        n, y, left = _corner(tiles, start + t)
+        y, left = y - tiles.lead, left - tiles.lead
+        inside = y >= 0 and y + 6 <= x.h and left >= 0 and left + 6 <= x.w
+        for c in range(0, channels, LANES):
+            for j in range(6):
+                column = pixel_at(x, n, 0, left + j) + (first + c)
+                if inside and c + LANES <= channels:
+                    d = _get(column + y * x.row, x.row)
+                else:
+                    some = channels - c if 0 <= left + j < x.w else 0
+                    d = (
+                        _row_or_zero(x, column, y, some),
+                        _row_or_zero(x, column, y + 1, some),
+                        _row_or_zero(x, column, y + 2, some),
+                        _row_or_zero(x, column, y + 3, some),
+                        _row_or_zero(x, column, y + 4, some),
+                        _row_or_zero(x, column, y + 5, some),
+                    )
+                _put(spare + j * LANES, 6 * LANES, _bt(*d))
+            place = out + (c // CHUNK * 36 * plane + t * CHUNK + c % CHUNK)
+            for i in range(6):
+                _put(place + 6 * i * plane, plane, _bt(*_get(spare + 6 * i * LANES, LANES)))
+
+
+# Convolution
+
+
+def convolve(
+    layout: Layout, lead: int, x: np.ndarray, filters: np.ndarray, how: Finish, threads: int
+) -> Launch:
+    """One group. `filters` is (panel, channel × 9, NR), and `how` has arrays for its maps."""
+    most = min(max(L2 // 2 // (36 * (layout.inputs + NR)) // MR * MR, TUNE[0]), TUNE[1])
+    if layout.inputs >= 128:
+        most = TUNE[2]
+    tiles = _cut(Map.of(how.out).data, lead, most)
+    walk = Walk(offsets(np.arange(tiles.most) * CHUNK), offsets(np.arange(CHUNK)), False)
+    return _convolve(
+        tiles.blocks * layout.panels,
+        x,
+        tiles,
+        walk,
+        filters,
+        how,
+        scratch=_scratch_size(tiles, layout.inputs),
+    )
+
+
+TUNE = [48, 96, 96, 96]
+
+
+@kernel
+def _convolve(task: Task, x: Map, tiles: Tiles, walk: Walk, filters: Floats, how: Finish) -> None:
+    """One panel of one block of tiles."""
+    panels = (how.out.c - 1) // NR + 1
+    block, column = task.number // panels, task.number % panels * NR
+    spare, transformed, outputs, inputs = _scratch(tiles, task.scratch)
+    if task.previous // panels != block:
+        _transform_inputs(x, 0, x.c, tiles, block, spare, inputs)
+
+    (start, count), width = _span(tiles, block), min(NR, how.out.c - column)
+    input_plane, output_plane = _input_plane(tiles), _output_plane(tiles)
+    for c in range(0, x.c, CHUNK):
+        depth, raw = min(CHUNK, x.c - c), filters + (column * x.c + c * NR) * 9
+        _transform_filters(raw, depth, transformed)
+        for i in range(36):
+            for line in range(i * depth * NR // 4, (i + 1) * depth * NR // 4, LINE):  # the next filters
+                prefetch(raw + (depth * 9 * NR + line))
+            a, b = inputs + (c // CHUNK * 36 + i) * input_plane, transformed + i * FILTER_PLANE
+            multiply(outputs + i * output_plane, a, walk, b, count, width, depth, c)
+    for t in range(count):
+        _finish_tile(outputs + t * NR, output_plane, _corner(tiles, start + t), column, width, how, spare)
+
+
+@scalar
+def _transform_filters(raw: Floats, depth: int, out: Floats) -> None:
+    for k in range(depth):
+        for lane in range(0, NR, LANES):
+            g = raw + (k * 9 * NR + lane)
+            left = _g(load(g), load(g + 3 * NR), load(g + 6 * NR))
+            middle = _g(load(g + NR), load(g + 4 * NR), load(g + 7 * NR))
+            right = _g(load(g + 2 * NR), load(g + 5 * NR), load(g + 8 * NR))
+            for i in range(6):
+                _put(
+                    out + (6 * i * FILTER_PLANE + k * NR + lane),
+                    FILTER_PLANE,
+                    _g(left[i], middle[i], right[i]),
+                )
+
+
+@scalar
+def _finish_tile(
+    sums: Floats, plane: int, corner: Any, column: int, width: int, how: Finish, spare: Floats
+) -> None:
+    n, top, left = corner
+    for lane in range(0, width, LANES):
+        for j in range(6):
+            _put(spare + j * LANES, 6 * LANES, _at(*_get(sums + (j * plane + lane), 6 * plane)))
+        c, count = column + lane, width - lane
+        bias = load_some(how.biases + c, count)
+        for i in range(min(4, how.out.h - top)):
+            line = _at(*_get(spare + 6 * i * LANES, LANES))
+            addend, out = pixel_at(how.addend, n, top + i, left) + c, pixel_at(how.out, n, top + i, left) + c
+            for j in range(4):
+                if left + j < how.out.w:
+                    finish(how, line[j] + bias, addend + j * how.addend.pixel, out + j * how.out.pixel, count)
+
+
+# Gradient
+
+
+def gradient(lead: int, shares: Shares, x: np.ndarray, delta: np.ndarray, out: np.ndarray) -> Launch:
+    """One group. `out` is (copy, panel, channel × 9, NR)."""
+    tiles = _cut(delta, lead, TUNE[3])
+    if tiles.blocks >= shares.copies or tiles.count >= 32 * shares.copies:
+        tiles = _cut(delta, lead, TUNE[3], shares.copies)
+    walk = Walk(offsets(np.arange(CHUNK)), offsets(np.arange(tiles.most) * CHUNK), False)
+    arguments = x, delta, tiles, walk, shares, out, out.strides[0] // 4
+    return _gradient(shares.tasks, *arguments, scratch=_scratch_size(tiles, shares.channels))
+
+
+@kernel
+def _gradient(
+    task: Task, x: Map, delta: Map, tiles: Tiles, walk: Walk, shares: Shares, out: Floats, copy_step: int
+) -> None:
+    """Some input channels and panels of one copy, summed over that copy's blocks."""
+    copy, channel, first = share_of(shares, task.number)
+    channels = min(shares.channels, x.c - channel)
+    spare, sums, deltas, inputs = _scratch(tiles, task.scratch)
+    input_plane, output_plane = _input_plane(tiles), _output_plane(tiles)
+    for block in range(tiles.blocks * copy // shares.copies, tiles.blocks * (copy + 1) // shares.copies):
+        _transform_inputs(x, channel, channels, tiles, block, spare, inputs)
+        start, count = _span(tiles, block)
+        for column in range(first, min(first + shares.panels * NR, delta.c), NR):
+            width = min(NR, delta.c - column)
+            for t in range(count):
+                _transform_delta(
+                    delta, _corner(tiles, start + t), column, spare, deltas + t * NR, output_plane
+                )
+            for c in range(0, channels, CHUNK):
+                height, raw = (
+                    min(CHUNK, channels - c),
+                    out + (copy * copy_step + (column * x.c + (channel + c) * NR) * 9),
+                )
+                for i in range(36):
+                    for line in range(i * height * NR // 4, (i + 1) * height * NR // 4, LINE):
+                        prefetch(raw + line)
+                    a, b = inputs + (c // CHUNK * 36 + i) * input_plane, deltas + i * output_plane
+                    multiply(sums + i * FILTER_PLANE, a, walk, b, height, width, count, 0)
+                _add_filters(sums, height, width, spare, raw)
+
+
+@scalar
+def _transform_delta(delta: Map, corner: Any, column: int, spare: Floats, out: Floats, plane: int) -> None:
+    n, y, left = corner
+    for lane in range(0, NR, LANES):
+        for j in range(4):
+            at = pixel_at(delta, n, 0, left + j) + (column + lane)
+            some = delta.c - column - lane if left + j < delta.w else 0
+            top = _row_or_zero(delta, at, y, some), _row_or_zero(delta, at, y + 1, some)
+            bottom = _row_or_zero(delta, at, y + 2, some), _row_or_zero(delta, at, y + 3, some)
+            _put(spare + j * LANES, 4 * LANES, _a(top[0], top[1], bottom[0], bottom[1]))
+        for i in range(6):
+            row = spare + 4 * i * LANES
+            line = _a(load(row), load(row + LANES), load(row + 2 * LANES), load(row + 3 * LANES))
+            _put(out + (6 * i * plane + lane), plane, line)
+
+
+@scalar
+def _add_filters(sums: Floats, height: int, width: int, spare: Floats, raw: Floats) -> None:
+    for k in range(height):
+        for lane in range(0, width, LANES):
+            for j in range(6):
+                column = _get(sums + (j * FILTER_PLANE + k * NR + lane), 6 * FILTER_PLANE)
+                _put(spare + j * LANES, 6 * LANES, _gt(*column))
+            for i in range(3):
+                g, line = raw + ((k * 9 + 3 * i) * NR + lane), _gt(*_get(spare + 6 * i * LANES, LANES))
+                _put(g, NR, (load(g) + line[0], load(g + NR) + line[1], load(g + 2 * NR) + line[2]))
