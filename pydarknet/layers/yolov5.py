@@ -1,7 +1,9 @@
 """[yolo] with loss=yolov5. This file reads its options; the loss is in `loss/yolov5.py`."""
 
+from collections.abc import Sequence
+
 from pydarknet.formats.cfg import Section
-from pydarknet.layers.base import Context
+from pydarknet.layers.base import Context, Layer, Shape
 from pydarknet.layers.head import Head, HeadTensors
 from pydarknet.layers.passes import Pass
 from pydarknet.layers.yolo import Yolo
@@ -33,20 +35,20 @@ class YoloV5(Yolo):
         layer, logits, report = self.on_device(run, tensors), tensors.logits.flat(), tensors.report
         run.ops.each(yolov5.activate_plane, images * planes, layer, logits)
         if report:
-            gains, subdivision = self.gains_in(run), images // run.job.subdivisions
+            gains = self.gains_among(run.layers, run.shapes, run.job.size)
+            subdivision = images // run.job.subdivisions
             run.ops.each(yolov5.assign_truths, images, layer, self.anchor_t, run.truths, report)
             run.ops.each(yolov5.forward_layer, images, layer, logits, gains, subdivision, run.truths, report)
 
-    def gains_in(self, run: Pass) -> yolov5.Gains:
+    def gains_among(self, layers: Sequence[Layer], shapes: Sequence[Shape], image: Shape) -> yolov5.Gains:
         """Unless the cfg says otherwise, YOLOv5's for this many scales, classes and pixels."""
-        cells = [run.shapes[at.index].h * run.shapes[at.index].w for at in run.layers if isinstance(at, Head)]
-        own = run.shapes[self.index]
-        finer = sum(count > own.h * own.w for count in cells)
+        cells = {at.index: shapes[at.index].h * shapes[at.index].w for at in layers if isinstance(at, Head)}
+        finer = sum(count > cells[self.index] for count in cells.values())
         balance = BALANCE_OF_THREE if len(cells) == 3 else BALANCE
         share = 3 / len(cells)
         gains = {
             "box_gain": 0.05 * share,
-            "obj_gain": run.job.size.w * run.job.size.h / 640**2 * share,
+            "obj_gain": image.w * image.h / 640**2 * share,
             "cls_gain": 0.5 * self.classes / 80 * share,
             "balance": balance[min(finer, len(balance) - 1)],
         } | self.gains
