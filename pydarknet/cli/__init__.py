@@ -27,6 +27,7 @@ COMMANDS = {
     "detector map": ("detector_map", "measure mean average precision on the validation images"),
     "detect": ("detect", "find objects in images, with no .data file"),
     "partial": ("partial", "keep the first layers of a weights file, as a backbone"),
+    "explain": ("explain", "take the loss of one labelled image apart"),
     "crosscheck": ("crosscheck", "run C darknet beside pydarknet, and compare every layer"),
 }
 

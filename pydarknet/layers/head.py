@@ -26,6 +26,7 @@ class Head(Layer):
     jitter: float  # these three are for the loader, which reads the last head's
     random: float
     max_boxes: int | None
+    loss_options: tuple[str, ...]  # the attributes that decide its slots' roles, which `explain` may change
     matches_per_truth = 1  # the most slots that one truth can take
 
     def predict(self, run: Pass, tensors: HeadTensors) -> None:

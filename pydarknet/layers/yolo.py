@@ -18,6 +18,7 @@ log = logging.getLogger("pydarknet")
 
 class Yolo(Head):
     name = "yolo"
+    loss_options: tuple[str, ...] = ("ignore_thresh", "truth_thresh")
 
     def __init__(self, section: Section, context: Context) -> None:
         super().__init__(section, context)

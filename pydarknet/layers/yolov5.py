@@ -17,10 +17,12 @@ BALANCE = (4.0, 1.0, 0.25, 0.06)
 
 
 class YoloV5(Yolo):
+    loss_options = ("anchor_t",)
+
     def __init__(self, section: Section, context: Context) -> None:
         super().__init__(section, context)
         self.matches_per_truth = yolov5.SIDES * len(self.mask)
-        self.anchor_t = section.number("anchor_t", 4.0, low=1)
+        self.anchor_t = section.number("anchor_t", yolov5.ANCHOR_T, low=1)
         keys = "box_gain", "obj_gain", "cls_gain", "balance"
         self.gains = {key: section.number(key, low=0) for key in keys if section.text(key, None) is not None}
 

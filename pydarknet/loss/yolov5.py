@@ -33,6 +33,7 @@ from pydarknet.loss.yolo import FIRST_CLASS, OBJECTNESS, H, W, X, Y, YoloLayer, 
 OWN, LEFT, UP, RIGHT, DOWN = range(5)  # the cells that may take a truth, in YOLOv5's order
 SIDES = 5
 NO_CELL = -1
+ANCHOR_T = 4.0  # as far as (2σ)² can stretch an anchor
 
 
 class Gains(NamedTuple):
@@ -233,7 +234,10 @@ class Targets(NamedTuple):
 
 
 def build_targets(
-    targets: ArrayLike, anchors: Sequence[ArrayLike], grids: Sequence[Sequence[int]], anchor_t: float = 4.0
+    targets: ArrayLike,
+    anchors: Sequence[ArrayLike],
+    grids: Sequence[Sequence[int]],
+    anchor_t: float = ANCHOR_T,
 ) -> Targets:
     """The matches that training makes, with the values and in the order of YOLOv5's `build_targets`.
 

@@ -1,0 +1,97 @@
+"""One head's loss on one image, slot by slot."""
+
+from typing import Any
+
+import numpy as np
+
+from pydarknet.architecture import Architecture
+from pydarknet.layers.base import Shape
+from pydarknet.layers.head import Head
+from pydarknet.layers.yolo import Yolo
+from pydarknet.loss import report
+from pydarknet.loss.boxes import Box, box_iou
+from pydarknet.loss.yolo import FIRST_CLASS, entry_index
+from pydarknet.network import HeadLoss
+
+ROLES = {
+    report.BACKGROUND: "background",
+    report.IGNORED: "ignored",
+    report.PROMOTED: "promoted",
+    report.RESPONSIBLE: "responsible",
+}
+LIKELIEST = 3  # classes listed for a slot that trains none. All of yolov3's would take 30 MB
+
+
+class Slots:
+    """`logits`, `output` and `delta` are (location, entry), in float64."""
+
+    def __init__(
+        self, architecture: Architecture, head: Head, size: Shape, loss: HeadLoss, truths: np.ndarray
+    ) -> None:
+        assert isinstance(head, Yolo)
+        self.architecture, self.head, self.size, self.loss, self.truths = (
+            architecture,
+            head,
+            size,
+            loss,
+            truths,
+        )
+        self.h, self.w = loss.roles.shape[2:]
+        self.options = {key: getattr(head, key) for key in head.loss_options}
+        self.layer = head.for_loss(self.h, self.w, size.w, size.h, loss.output.reshape(-1))
+        self.roles, self.matches = loss.roles.reshape(-1), loss.assignments[0]
+
+        locations: Any = np.arange(len(self.roles))  # the scalar code takes all of them at once
+        entries: Any = np.arange(FIRST_CLASS + head.classes)
+        self.indices: Any = entry_index(self.layer, 0, locations[:, None], entries)
+        self.logits, self.output, self.delta = (
+            array.reshape(-1)[self.indices].astype(np.float64)
+            for array in (loss.logits, loss.output, loss.delta)
+        )
+        with np.errstate(over="ignore"):
+            self.boxes = np.stack(head.get_box(self.layer, locations), axis=1)
+        self.best_iou, self.best_truth = self._overlaps()
+
+    def truth(self, t: int) -> Box:
+        return Box(*self.truths[t, 1:])
+
+    def _overlaps(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each predicted box, its greatest IoU, and with which truth: −1 if it touches none."""
+        best_iou, best_truth = np.zeros(len(self.boxes)), np.full(len(self.boxes), -1)
+        for t, (_, *truth) in enumerate(self.truths.tolist()):
+            apart = abs(self.boxes[:, :2] - truth[:2]) >= (self.boxes[:, 2:] + truth[2:]) / 2
+            for location in np.flatnonzero(~apart.any(axis=1)):
+                iou = box_iou(Box(*self.boxes[location].tolist()), Box(*truth))
+                if iou > best_iou[location]:
+                    best_iou[location], best_truth[location] = iou, t
+        return best_iou, best_truth
+
+
+def list_slots(slots: Slots, targets: np.ndarray) -> list[dict[str, Any]]:
+    """A record for each location. The lists in it run over its `entries`."""
+    likeliest = np.sort(np.argsort(-slots.output[:, FIRST_CLASS:], axis=1)[:, :LIKELIEST], axis=1)
+    trains_classes = slots.delta[:, FIRST_CLASS:].any(axis=1) | (slots.roles >= report.PROMOTED)
+    records = []
+    for location, role in enumerate(slots.roles.tolist()):
+        classes = range(slots.head.classes) if trains_classes[location] else likeliest[location].tolist()
+        entries = [*range(FIRST_CLASS), *(FIRST_CLASS + k for k in classes)]
+        best_truth = int(slots.best_truth[location])
+        records.append(
+            {
+                "role": ROLES[role],
+                "box": _numbers(slots.boxes[location]),
+                "best_truth": best_truth if best_truth >= 0 else None,
+                "best_iou": _numbers(slots.best_iou[location, None])[0],
+                "entries": entries,
+                "entry_index": slots.indices[location, entries].tolist(),
+                "output": _numbers(slots.output[location, entries]),
+                "target": _numbers(targets[location, entries]),
+                "delta": _numbers(slots.delta[location, entries]),
+            }
+        )
+    return records
+
+
+def _numbers(values: np.ndarray) -> list[float | None]:
+    """To float32's seven digits. JSON has no nan or inf."""
+    return [float(f"{value:.7g}") if abs(value) < np.inf else None for value in values.tolist()]
