@@ -128,8 +128,8 @@ def _copy_band(x: Map, first: int, channels: int, blocks: Blocks, block: Block, 
 def convolve(
     layout: Layout, phase: Phase, x: np.ndarray, filters: np.ndarray, how: Finish, threads: int
 ) -> Launch:
-    """One phase of one group. `filters` is (panel, depth, NR), and `how` has arrays for its maps."""
-    out, addend = Map.of(how.out).data, Map.of(how.addend).data
+    """One phase of one group. `filters` is (panel, depth, NR)."""
+    out, addend = how.out, how.addend
     in_place = _is_pointwise(phase, x, out) and not layout.depthwise
     if in_place:
         x, addend, out = as_row(x), as_row(addend), as_row(out)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from pydarknet.activations import activate
-from pydarknet.backends.cpu.kernel import Map
+from pydarknet.backends.cpu.kernel import AsMap
 from pydarknet.backends.cpu.vector import Vector, is_given, load_some, store_some
 from pydarknet.jit import Floats, scalar
 
@@ -11,8 +11,8 @@ from pydarknet.jit import Floats, scalar
 class Finish(NamedTuple):
     biases: Floats
     activation: int
-    addend: Map
-    out: Map
+    addend: AsMap
+    out: AsMap
 
 
 @scalar

@@ -10,7 +10,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from types import FunctionType
-from typing import Any, NamedTuple, get_type_hints
+from typing import Annotated, Any, NamedTuple, get_type_hints
 
 import numba
 import numpy as np
@@ -48,6 +48,9 @@ class Map(NamedTuple):
             return cls(None, 0, 0, 0, 0, 0, 0, 0)
         assert array.shape[3] == 1 or array.strides[3] == 4
         return cls(array, *array.shape, *(stride // 4 for stride in array.strides[:3]))
+
+
+AsMap = Annotated[Any, Map]  # a field that is an array in Python, and a Map in the kernel
 
 
 @scalar
@@ -118,7 +121,8 @@ def _enter_with_number(words: Any, number: int, previous: int, scratch: Floats) 
 
 @cache
 def _hints(annotated: Any) -> dict[str, Any]:
-    return get_type_hints(annotated, include_extras=True)
+    hints = get_type_hints(annotated, include_extras=True)
+    return {name: Map if kind == AsMap else kind for name, kind in hints.items()}
 
 
 def _flatten(kind: Any, value: Any) -> Iterator[int]:
@@ -130,7 +134,7 @@ def _flatten(kind: Any, value: Any) -> Iterator[int]:
         assert value is None or value.dtype == (np.float32 if kind == Floats else np.int32)
         yield 0 if value is None else value.ctypes.data
     else:
-        fields = Map.of(value) if kind is Map and not isinstance(value, Map) else value
+        fields = Map.of(value) if kind is Map else value
         for pair in zip(_hints(kind).values(), fields, strict=True):
             yield from _flatten(*pair)
 

@@ -25,7 +25,7 @@ SLOPE, TILT, OFFSET = range(3)  # backward, out = slope·delta + tilt·(x − me
 
 class Chunks(NamedTuple):
     groups: int  # subdivisions
-    count: int  # chunks in each
+    each: int  # chunks in each
     pixels: int  # in a subdivision
     channels: int
     padded: int  # channels, in whole vectors
@@ -46,7 +46,7 @@ class Chunks(NamedTuple):
 
     @property
     def tasks(self) -> int:
-        return self.groups * self.count
+        return self.groups * self.each
 
     def new_parts(self) -> np.ndarray:
         return np.zeros((self.tasks, 2, self.padded), np.float32)
@@ -69,9 +69,9 @@ class Norm(NamedTuple):
 @scalar
 def _chunk(chunks: Chunks, task: int) -> tuple[int, int, int]:
     """A task's subdivision, first pixel and end."""
-    group, i = task // chunks.count, task % chunks.count
+    group, i = task // chunks.each, task % chunks.each
     first = group * chunks.pixels
-    return group, first + chunks.pixels * i // chunks.count, first + chunks.pixels * (i + 1) // chunks.count
+    return group, first + chunks.pixels * i // chunks.each, first + chunks.pixels * (i + 1) // chunks.each
 
 
 @scalar
@@ -99,7 +99,7 @@ def _add_part(parts: Floats, chunks: Chunks, task: int, c: int, fresh: bool, a: 
 @scalar
 def _sum_parts(parts: Floats, chunks: Chunks, group: int, c: int) -> tuple[Vector, Vector]:
     a, b = splat(0), splat(0)
-    for task in range(group * chunks.count, (group + 1) * chunks.count):
+    for task in range(group * chunks.each, (group + 1) * chunks.each):
         a += load(parts + (task * 2 * chunks.padded + c))
         b += load(parts + ((task * 2 + 1) * chunks.padded + c))
     return a, b

@@ -12,7 +12,7 @@ from pydarknet.jit import Floats, Ints
 CHUNK = 2**14  # parameters in a task
 
 
-def combine(alpha: float, x: np.ndarray, beta: float, addend: Floats, out: np.ndarray) -> Launch:
+def combine(alpha: float, x: Floats, beta: float, addend: Floats, out: np.ndarray) -> Launch:
     out = out[(None,) * (4 - out.ndim)]
     x, addend = (None if array is None else np.broadcast_to(array, out.shape) for array in (x, addend))
     return _combine(out.shape[0] * out.shape[1], alpha, x, beta, addend, out)

@@ -102,7 +102,7 @@ class Tiles(NamedTuple):
 
     down: int
     across: int
-    count: int
+    total: int
     blocks: int
     most: int  # tiles in the largest block
     lead: int  # padding above and to the left of the input
@@ -119,8 +119,8 @@ def _cut(out: np.ndarray, lead: int, most: int, least_blocks: int = 1) -> Tiles:
 @scalar
 def _span(tiles: Tiles, block: int) -> tuple[int, int]:
     """A block's first tile, and how many it has."""
-    first = tiles.count * block // tiles.blocks
-    return first, tiles.count * (block + 1) // tiles.blocks - first
+    first = tiles.total * block // tiles.blocks
+    return first, tiles.total * (block + 1) // tiles.blocks - first
 
 
 @scalar
@@ -191,11 +191,11 @@ def _transform_inputs(
 def convolve(
     layout: Layout, lead: int, x: np.ndarray, filters: np.ndarray, how: Finish, threads: int
 ) -> Launch:
-    """One group. `filters` is (panel, channel × 9, NR), and `how` has arrays for its maps."""
+    """One group. `filters` is (panel, channel × 9, NR)."""
     most = min(max(L2 // 2 // (36 * (layout.inputs + NR)) // MR * MR, TUNE[0]), TUNE[1])
     if layout.inputs >= 128:
         most = TUNE[2]
-    tiles = _cut(Map.of(how.out).data, lead, most)
+    tiles = _cut(how.out, lead, most)
     walk = Walk(offsets(np.arange(tiles.most) * CHUNK), offsets(np.arange(CHUNK)), False)
     return _convolve(
         tiles.blocks * layout.panels,
@@ -274,7 +274,7 @@ def _finish_tile(
 def gradient(lead: int, shares: Shares, x: np.ndarray, delta: np.ndarray, out: np.ndarray) -> Launch:
     """One group. `out` is (copy, panel, channel × 9, NR)."""
     tiles = _cut(delta, lead, TUNE[3])
-    if tiles.blocks >= shares.copies or tiles.count >= 32 * shares.copies:
+    if tiles.blocks >= shares.copies or tiles.total >= 32 * shares.copies:
         tiles = _cut(delta, lead, TUNE[3], shares.copies)
     walk = Walk(offsets(np.arange(CHUNK)), offsets(np.arange(tiles.most) * CHUNK), False)
     arguments = x, delta, tiles, walk, shares, out, out.strides[0] // 4
