@@ -78,6 +78,7 @@ def load_network(
     names: StrPath | None = None,
     seed: int = 0,
     threads: int | None = None,
+    precision: str = "fp32",
 ) -> Model:
     """Build the network that `cfg` describes.
 
@@ -86,6 +87,7 @@ def load_network(
     keep     keep every layer's `output` and `delta`
     names    a .names file. By default COCO's names for 80 classes, and otherwise numbers
     seed     fixes the random weights and dropout
+    precision  of a GPU's convolutions: fp32, or the faster tf32
     """
     weights = None if weights is None else Path(weights)
     architecture = Architecture(find_file(cfg), dialect, weights)
@@ -98,7 +100,9 @@ def load_network(
 
     parameters = Parameters(architecture, seed)
     complete = weights is None or parameters.load(weights, complete=False)
-    model = Model(architecture, parameters, device=device, keep=keep, seed=seed, threads=threads)
+    model = Model(
+        architecture, parameters, device=device, keep=keep, seed=seed, threads=threads, precision=precision
+    )
     model.names = labels
     model.backbone = None if complete else weights
     return model

@@ -89,6 +89,7 @@ class Network:
         keep: bool = False,
         seed: int = 0,
         threads: int | None = None,
+        precision: str = "fp32",
     ) -> None:
         self.architecture, self.settings, self.dialect = (
             architecture,
@@ -98,7 +99,7 @@ class Network:
         self.layers = [LayerView(self, layer) for layer in architecture.layers]
         self.heads = architecture.heads
         self.seen, self.seed = parameters.seen, seed
-        self.ops = device if isinstance(device, Ops) else open_backend(device, threads)
+        self.ops = device if isinstance(device, Ops) else open_backend(device, threads, precision)
         self.device = self.ops.description
         self.store = Store(parameters, self.ops)
         self.planner = Planner(architecture, self.ops, self.store.states, keep)

@@ -49,8 +49,7 @@ class Store:
     def begin_batch(self) -> None:
         """Drop the gradients of a batch that never reached `update`."""
         if self._uncommitted:
-            for array in self.gradients():
-                array[...] = 0
+            self.ops.compile([("clear", (array,)) for array in self.gradients()])()
         self._uncommitted = True
 
     def gradients(self) -> Iterator[Array]:

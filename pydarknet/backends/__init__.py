@@ -1,16 +1,42 @@
 """Backends carry out operations on arrays. Each is imported only when it is chosen."""
 
+import logging
+import re
+from importlib.util import find_spec
+
 from pydarknet.backends.reference import Ops
 from pydarknet.errors import DeviceError
 
+log = logging.getLogger("pydarknet")
 
-def open_backend(device: str, threads: int | None = None) -> Ops:
+PRECISIONS = ("fp32", "tf32")
+
+
+def open_backend(device: str, threads: int | None = None, precision: str = "fp32") -> Ops:
+    """`auto` is GPU 0 if that works, and otherwise the CPU. A GPU that is named never becomes the CPU.
+
+    tf32 lets a GPU round the factors of a convolution to 10 bits. The CPU always works in fp32.
+    """
+    if precision not in PRECISIONS:
+        raise DeviceError(f"this version has no precision {precision!r}; choose from {', '.join(PRECISIONS)}")
     if device == "reference":
         return Ops()
-    if device in ("auto", "cpu"):
-        from pydarknet.backends.cpu import CpuOps
+    if named := re.fullmatch(r"cuda(?::([0-9]{1,9}))?", device):
+        return _open_gpu(int(named[1] or 0), precision)
+    if device not in ("auto", "cpu"):
+        raise DeviceError(f"there is no device {device!r}; choose from auto, cpu, cuda, cuda:N, reference")
+    if device == "auto" and find_spec("cupy"):
+        try:
+            return _open_gpu(0, precision)
+        except DeviceError as error:
+            log.warning("using the CPU, as -nogpu would: %s", error)
 
-        return CpuOps(threads)
-    if device.partition(":")[0] == "cuda":
-        raise DeviceError("this version has no GPU backend; use -device cpu")
-    raise DeviceError(f"there is no device {device!r}; choose from auto, cpu, cuda, cuda:N, reference")
+    from pydarknet.backends.cpu import CpuOps
+
+    return CpuOps(threads)
+
+
+def _open_gpu(index: int, precision: str) -> Ops:
+    from pydarknet.backends.cuda import open_gpu
+
+    return open_gpu(index, precision)

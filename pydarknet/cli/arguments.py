@@ -44,6 +44,10 @@ class Parser(argparse.ArgumentParser):
         flag("-threads", type=at_least(1), metavar="N", help="CPU threads (default: every core available)")
         flag("-dont_show", action="store_true", help="accepted for the fork's sake; no window is opened")
 
+    def add_precision_flag(self, default: str = "fp32") -> None:
+        about = f"of a GPU's convolutions: fp32, or the faster tf32 (default: {default})"
+        self.add_argument("-precision", default=default, metavar="NAME", help=about)
+
 
 def gpu_index(text: str) -> str:
     """As in C, a negative index means no GPU."""

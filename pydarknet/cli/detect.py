@@ -30,6 +30,7 @@ def add_arguments(parser: Parser) -> None:
         "-out", default="predictions", metavar="NAME", help="the picture to write (default: predictions.jpg)"
     )
     parser.add_network_flags()
+    parser.add_precision_flag()
 
 
 def run(args: argparse.Namespace, data: "DataFile | None" = None) -> int:

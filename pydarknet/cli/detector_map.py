@@ -23,6 +23,7 @@ def add_arguments(parser: Parser) -> None:
     flag("-thresh", type=fraction, default=0.25, metavar="P", help="for TP, FP and FN only (default: 0.25)")
     flag("-letter_box", action="store_true", help="keep the images' aspect, whatever the dialect does")
     parser.add_network_flags()
+    parser.add_precision_flag()
 
 
 def points(text: str) -> int:

@@ -31,6 +31,7 @@ def add_arguments(parser: Parser) -> None:
     flag("-seed", type=at_least(0), metavar="N", help="fixes the whole run (default: picked, and printed)")
     flag("-verbose", action="store_true", help="print Region lines per subdivision, and loading times")
     parser.add_network_flags()
+    parser.add_precision_flag("tf32")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -40,7 +41,8 @@ def run(args: argparse.Namespace) -> int:
     from pydarknet.training.run import open_run
 
     data, cfg = read_data(find_file(args.data)), find_file(args.cfg)
-    options = {name: getattr(args, name) for name in ("clear", "seed", "dialect", "device", "threads")}
+    names = "clear", "seed", "dialect", "device", "threads", "precision"
+    options = {name: getattr(args, name) for name in names}
     with open_run(data, cfg, args.weights, **options) as training:
         try:
             _train(training, args.verbose)

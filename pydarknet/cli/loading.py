@@ -20,6 +20,8 @@ def load_detector(args: argparse.Namespace, data: DataFile | None) -> tuple[Netw
     names = class_names(architecture, data)
     parameters = Parameters(architecture)
     parameters.load(args.weights, complete=True)
-    network = Network(architecture, parameters, device=args.device, threads=args.threads)
+    network = Network(
+        architecture, parameters, device=args.device, threads=args.threads, precision=args.precision
+    )
     log.info("Device: %s", network.device)
     return network, names

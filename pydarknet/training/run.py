@@ -49,6 +49,7 @@ def open_run(
     dialect: str = "auto",
     device: str = "auto",
     threads: int | None = None,
+    precision: str = "tf32",
 ) -> Iterator[Run]:
     """Check everything, the quickest checks first, and hold the run's name in the backup folder.
 
@@ -74,7 +75,9 @@ def open_run(
     parameters.seen = seen
 
     sizes = training_sizes(architecture, seed)
-    network = Network(architecture, parameters, device=device, seed=seed, threads=threads)
+    network = Network(
+        architecture, parameters, device=device, seed=seed, threads=threads, precision=precision
+    )
     check_memory(network, *sizes.largest)
     log.info("%s\nDevice: %s", architecture.describe(), network.device)
     if state:

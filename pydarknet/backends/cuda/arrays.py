@@ -1,0 +1,58 @@
+"""The reference backend on a GPU's arrays. Every operation works, if slowly."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pydarknet.backends.cuda.launch import Launcher
+from pydarknet.backends.reference import Array, Call, Ops
+
+if TYPE_CHECKING:
+    from pydarknet.backends.cuda.card import Card
+
+
+class CupyOps(Ops):
+    def __init__(self, card: "Card") -> None:
+        super().__init__(card.xp)
+        self.card, self.launch = card, Launcher(card)
+        self.description = card.description
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: type | None = None) -> Array:
+        with self.card.selected:
+            return super().zeros(shape, dtype)
+
+    def from_host(self, array: np.ndarray) -> Array:
+        out = self.zeros(array.shape, self.dtype if array.dtype.kind == "f" else np.int32)
+        self.write(out, array)
+        return out
+
+    def to_host(self, array: Array) -> np.ndarray:
+        with self.card.selected:
+            return self.card.download(array)
+
+    def write(self, out: Array, array: np.ndarray) -> None:
+        with self.card.selected:
+            if out.flags.c_contiguous:
+                self.card.upload(out, np.broadcast_to(np.asarray(array, out.dtype), out.shape))
+            else:
+                super().write(out, array)
+
+    def free_bytes(self) -> int:
+        return self.card.free_bytes()
+
+    def compile(self, calls: Sequence[Call]) -> Callable[[], None]:
+        parts = self._parts(calls)
+
+        def run() -> None:
+            with self.card.selected:
+                for part in parts:
+                    part()
+
+        return run
+
+    def _parts(self, calls: Sequence[Call]) -> list[Callable[[], None]]:
+        return [super().compile(calls)]
+
+    def each(self, function: Callable[..., None], count: int, *arguments: Any) -> None:
+        self.launch.each(function, count, arguments)

@@ -1,0 +1,70 @@
+"""One GPU, through CuPy: its memory, its kernels and its graphs.
+
+All work goes to CuPy's current stream, which is the default one except while a graph is captured.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+
+from pydarknet.backends.cuda.convolutions import Convolutions
+from pydarknet.backends.cuda.launch import OPTIONS
+from pydarknet.backends.reference import Array
+
+log = logging.getLogger("pydarknet")
+
+Size = tuple[int, int, int]
+
+
+class Card:
+    xp = cupy
+
+    def __init__(self, index: int, precision: str) -> None:
+        self.selected = cupy.cuda.Device(index)  # a context manager: each thread has its own current device
+        self._modules: dict[str, Any] = {}
+        name = cupy.cuda.runtime.getDeviceProperties(index)["name"].decode()
+        self.description = f"cuda:{index} ({name}, {precision})"
+        with self.selected:
+            self._capturing = cupy.cuda.Stream(non_blocking=True)
+            self.convolutions = Convolutions(precision, workspace_limit=self.selected.mem_info[1] // 16)
+
+    def address(self, array: Array) -> int:
+        return int(array.data.ptr)
+
+    def download(self, array: Array) -> np.ndarray:
+        return array.get()
+
+    def upload(self, out: Array, array: np.ndarray) -> None:
+        """`out` is contiguous, and has the array's shape and type."""
+        out.set(array)
+
+    def free_bytes(self) -> int:
+        with self.selected:
+            cupy.get_default_memory_pool().free_all_blocks()
+            return int(self.selected.mem_info[0])
+
+    def launch(self, source: str, name: str, grid: Size, block: Size, arguments: Sequence[Any]) -> None:
+        """The source is compiled on first use, and CuPy keeps the result on disk."""
+        if source not in self._modules:
+            self._modules[source] = cupy.RawModule(code=source, options=OPTIONS)
+        self._modules[source].get_function(name)(grid, block, tuple(arguments))
+
+    def capture(self, run: Callable[[], None]) -> Callable[[], None]:
+        """Record what `run` launches as a CUDA graph, and return the function that replays it.
+
+        Nothing runs meanwhile. `run` must not allocate, copy to the host or wait.
+        """
+        try:
+            with self._capturing as stream:
+                stream.begin_capture()
+                try:
+                    run()
+                finally:
+                    graph = stream.end_capture()
+        except RuntimeError as error:  # CuPy's and cuDNN's errors both derive from it
+            log.warning("CUDA could not record a graph, so kernels are launched one by one: %s", error)
+            return run
+        return graph.launch

@@ -1,0 +1,132 @@
+"""Put kernel sources together, turn Python's arguments into theirs, and choose their grids."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pydarknet import activations
+from pydarknet.backends.cuda.translate import Unit
+from pydarknet.backends.cuda.translate.values import BOOL, DOUBLE, FLOAT, INT, Type, leaves, type_of
+from pydarknet.backends.geometry import Window
+from pydarknet.backends.noise import is_dropped
+from pydarknet.backends.reference import Array
+from pydarknet.dialect import BatchNorm
+from pydarknet.errors import DeviceError
+
+if TYPE_CHECKING:
+    from pydarknet.backends.cuda.card import Card
+
+THREADS = 256  # in a block of the kernels in .cu files
+EACH_THREADS = 512  # in a block of `each`, which may have a whole image to itself
+PIXELS_PER_THREAD = 32  # in a sum: few enough to add in float32, enough to pay for the atomic add
+OPTIONS = (
+    "--fmad=false",
+)  # a loss picks cells by rounded products, which a fused multiply-add would not round
+FILES = ("views.cuh", "elements.cu", "batch_norm.cu", "pooling.cu", "updates.cu")
+NUMBERS: dict[Type, type] = {BOOL: np.bool_, INT: np.int64, FLOAT: np.float32}
+
+
+def _read(name: str) -> str:
+    text = files("pydarknet.backends.cuda").joinpath("kernels", name).read_text("utf-8")
+    return f'#line 1 "{name}"\n{text}'
+
+
+@cache
+def kernels_source(lanes: int) -> str:
+    """Every kernel of the .cu files."""
+    unit = Unit()
+    unit.add_function("ACTIVATE", activations.activate, INT, FLOAT)
+    unit.add_function("ACTIVATE_BACKWARD", activations.activate_backward, INT, FLOAT, FLOAT)
+    unit.add_function("IS_DROPPED", is_dropped, INT, INT, INT, DOUBLE)
+    head = f"#define THREADS {THREADS}\n#define LANES {lanes}\n"
+    return "".join([head, _read("scalar.cuh"), unit.source, *map(_read, FILES)])
+
+
+@cache
+def each_source(function: Callable[..., None], types: tuple[Type, ...]) -> str:
+    """The kernel `each`, for a `@scalar` function and the types of its arguments after the index."""
+    unit = Unit()
+    unit.add_kernel("each", function, types)
+    return f"#define THREADS {EACH_THREADS}\n{_read('scalar.cuh')}{unit.source}"
+
+
+class Launcher:
+    """Among a kernel's arguments an array or None is a `View`, an int an `int` and a float a `float`."""
+
+    def __init__(self, card: "Card") -> None:
+        self.card = card
+
+    def pointer(self, array: Array) -> np.uint64:
+        """For a parameter that is a plain pointer."""
+        if array is not None and not array.flags.c_contiguous:
+            raise ValueError("this array must be contiguous")
+        return np.uint64(0 if array is None else self.card.address(array))
+
+    def each(self, function: Callable[..., None], count: int, arguments: tuple[Any, ...]) -> None:
+        """A block for each index."""
+        values = [NUMBERS.get(type_of(leaf), self.pointer)(leaf) for leaf in leaves(arguments)]
+        source = each_source(function, tuple(map(type_of, arguments)))
+        if count:
+            self.card.launch(source, "each", (count, 1, 1), (EACH_THREADS, 1, 1), values)
+
+    def map(self, name: str, shape: Sequence[int], *arguments: Any) -> None:
+        """A thread for each pack of the shape."""
+        lanes, values = self._convert(shape, arguments)
+        blocks = math.ceil(math.prod(shape) / (lanes * THREADS))
+        if blocks * THREADS >= 2**32:
+            raise DeviceError(f"a tensor of shape {shape} is too large for a GPU; use a smaller size")
+        if blocks:
+            self.card.launch(kernels_source(lanes), name, (blocks, 1, 1), (THREADS, 1, 1), values)
+
+    def sum(self, name: str, subdivisions: int, shape: Sequence[int], *arguments: Any) -> None:
+        """The grid of `sum_channels`."""
+        n, h, w, c = shape
+        lanes, values = self._convert((n // subdivisions, h, w, c), arguments)
+        across = min(1 << (c // lanes - 1).bit_length(), 32)
+        down = THREADS // across
+        runs = math.ceil(n // subdivisions * h * w / (down * PIXELS_PER_THREAD))
+        grid = runs, math.ceil(c / (lanes * across)), subdivisions
+        self.card.launch(kernels_source(lanes), name, grid, (across, down, 1), values)
+
+    def _convert(self, shape: Sequence[int], arguments: Sequence[Any]) -> tuple[int, list[Any]]:
+        """The widest pack that every view allows, and the values to pass."""
+        values: list[Any] = [_struct([*[1] * (4 - len(shape)), *shape], np.uint32)]
+        aligned = shape[-1] % 4 == 0
+        for argument in arguments:
+            match argument:
+                case np.generic(dtype=np.uint64 | np.float64):  # a pointer or a double
+                    values.append(argument)
+                case int():
+                    values.append(np.int32(argument))
+                case float():
+                    values.append(np.float32(argument))
+                case BatchNorm(inside=inside, outside=outside, unbiased=unbiased, backward_inside=backward):
+                    values.append(_struct([inside, outside, unbiased, backward], np.float32))
+                case Window(size=size, stride_y=down, stride_x=across, lead=lead, dilation=dilation):
+                    values.append(_struct([size, down, across, lead, dilation], np.int32))
+                case None:
+                    values.append(_struct([0] * 5, np.int64))
+                case _:
+                    address, strides = self.card.address(argument), _strides(argument)
+                    aligned &= address % 16 == 0 and strides[3] == 1 and not any(s % 4 for s in strides[:3])
+                    values.append(_struct([address, *strides], np.int64))
+        return 4 if aligned else 1, values
+
+
+def _strides(array: Array) -> list[int]:
+    if array.itemsize != 4 or array.ndim > 4:
+        raise TypeError(f"a view has 32-bit items and up to four axes, not {array.dtype} {array.shape}")
+    strides = [
+        stride // 4 if size > 1 else 0 for size, stride in zip(array.shape, array.strides, strict=True)
+    ]
+    return [0] * (4 - array.ndim) + strides
+
+
+def _struct(members: Sequence[float], dtype: type) -> np.ndarray:
+    """CuPy passes a NumPy array of one item by value, whatever the item's size."""
+    array: np.ndarray = np.array(members, dtype)
+    return array.view(f"V{array.nbytes}")

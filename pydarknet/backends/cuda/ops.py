@@ -1,0 +1,268 @@
+"""The fast GPU backend: cuDNN's convolutions, the kernels of kernels/, and CUDA graphs.
+
+An operation defined here only launches kernels, on its arguments and on scratch memory, so a run
+of them can be replayed as one graph. Any other is the reference's, and runs between two graphs.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pydarknet.activations import Activation
+from pydarknet.backends.cuda.arrays import CupyOps
+from pydarknet.backends.geometry import Convolution, Window
+from pydarknet.backends.reference import GAIN, SHIFT, Array, Call, Ops
+from pydarknet.dialect import BatchNorm
+
+if TYPE_CHECKING:
+    from pydarknet.backends.cuda.card import Card
+
+ARENA_SHARE = 0.7  # of free memory. The rest is for gradients, momentum, scratch and cuDNN
+
+
+class CudaOps(CupyOps):
+    inference_batch = 16
+
+    def __init__(self, card: "Card") -> None:
+        super().__init__(card)
+        self._scratches: dict[str, Array] = {}
+        self._moves = 0  # how often scratch memory has moved. A graph holds addresses, so each move ends it
+        self._arena_limit = 0
+
+    # Memory and programs
+
+    def subdivisions_at_once(self, subdivisions: int, bytes_each: int) -> int:
+        """Free memory is measured once: a later size will reuse the arena that the first one fills."""
+        self._arena_limit = self._arena_limit or int(ARENA_SHARE * self.free_bytes())
+        fitting = (n for n in range(1, subdivisions + 1) if n * bytes_each <= self._arena_limit)
+        return max((n for n in fitting if subdivisions % n == 0), default=1)
+
+    def _parts(self, calls: Sequence[Call]) -> list[Callable[[], None]]:
+        runs = groupby(calls, lambda call: call[0] == "each" or call[0] in vars(CudaOps))
+        parts = [(is_ours, Ops.compile(self, list(run))) for is_ours, run in runs]
+        return [self._as_graph(part) if is_ours else part for is_ours, part in parts]
+
+    def _as_graph(self, launch: Callable[[], None]) -> Callable[[], None]:
+        """The first call launches one by one: it builds kernels, picks engines and finds scratch memory."""
+        replay, moves = launch, None
+
+        def run() -> None:
+            nonlocal replay, moves
+            if moves is None:
+                launch()
+                moves = -1
+                return
+            if moves != self._moves:
+                replay, moves = self.card.capture(launch), self._moves
+            replay()
+
+        return run
+
+    def _scratch(self, name: str, shape: tuple[int, ...]) -> Array:
+        """An array whose contents last until the end of the operation."""
+        size = math.prod(shape)
+        if name not in self._scratches or len(self._scratches[name]) < size:
+            self._scratches.pop(name, None)
+            self._moves += 1
+            self._scratches[name] = self.zeros(size)
+        return self._scratches[name][:size].reshape(shape)
+
+    # Element by element
+
+    def copy(self, x: Array, out: Array) -> None:
+        if x.dtype != out.dtype:
+            raise TypeError(f"cannot copy {x.dtype} to {out.dtype}")
+        axes = sorted(range(out.ndim), key=lambda axis: -out.strides[axis])  # neighbours write side by side
+        x, out = self.xp.broadcast_to(x, out.shape).transpose(axes), out.transpose(axes)
+        self.launch.map("copy", out.shape, x, out)
+
+    def clear(self, out: Array) -> None:
+        self.launch.map("clear", out.shape, out)
+
+    def combine(self, alpha: float, x: Array, beta: float, addend: Array, out: Array) -> None:
+        self.launch.map("combine", out.shape, float(alpha), x, float(beta), addend, out)
+
+    def activate(self, activation: int, x: Array, terms: Array, addend: Array, out: Array) -> None:
+        gain, shift = (None, None) if terms is None else (terms[:, GAIN], terms[:, SHIFT])
+        images = len(x) if terms is None else len(x) // len(terms)
+        self.launch.map("activate", out.shape, activation, images, x, gain, shift, addend, out)
+
+    def activate_backward(self, activation: int, x: Array, delta: Array, out: Array) -> None:
+        self.launch.map("activate_backward", out.shape, activation, x, delta, out)
+
+    def dropout(self, probability: float, keys: Array, layer: int, x: Array, out: Array) -> None:
+        self.launch.map(
+            "dropout", out.shape, np.float64(probability), self.launch.pointer(keys), layer, x, out
+        )
+
+    # Convolution. Filters are channels-last too, in both directions.
+
+    def new_filters(self, conv: Convolution, backward: bool) -> Array:
+        filters, channels, size, _ = conv.weight_shape
+        return self.zeros((filters, size, size, channels))
+
+    def pack_filters(
+        self, conv: Convolution, backward: bool, weights: Array, gain: Array, out: Array
+    ) -> None:
+        if gain is None:
+            self.copy(weights.transpose(0, 2, 3, 1), out)
+        else:
+            self.launch.map(
+                "multiply", out.shape, weights.transpose(0, 2, 3, 1), gain[:, None, None, None], out
+            )
+
+    def collect_gradient(self, conv: Convolution, gradient: Array, updates: Array) -> None:
+        self.combine(1.0, gradient.transpose(0, 3, 1, 2), 1.0, updates, updates)
+        self.clear(gradient)
+
+    def conv_forward(
+        self,
+        conv: Convolution,
+        x: Array,
+        filters: Array,
+        biases: Array,
+        activation: int,
+        addend: Array,
+        out: Array,
+    ) -> None:
+        y = out if self._is_dense(out) else self._scratch("y", out.shape)
+        self._convolve("y", conv, self._dense("x", x), filters, y)
+        if y is not out or biases is not None or activation != Activation.LINEAR or addend is not None:
+            self.launch.map("activate", out.shape, activation, len(out), y, None, biases, addend, out)
+
+    def conv_backward(
+        self, conv: Convolution, delta: Array, filters: Array, addend: Array, out: Array
+    ) -> None:
+        x = out if self._is_dense(out) else self._scratch("x", out.shape)
+        self._convolve("x", conv, x, filters, self._dense("y", delta))
+        if x is not out or addend is not None:
+            self.combine(1.0, x, 1.0, addend, out)
+
+    def conv_gradient(self, conv: Convolution, x: Array, delta: Array, gradient: Array) -> None:
+        w = self._scratch("w", gradient.shape)
+        self._convolve("w", conv, self._dense("x", x), w, self._dense("y", delta))
+        self.combine(1.0, w, 1.0, gradient, gradient)
+
+    def bias_gradient(self, delta: Array, gradient: Array) -> None:
+        sums = self._sum("sum_values", 1, delta.shape, delta)
+        self.launch.map("scale_sums", gradient.shape, 1.0, sums, gradient, gradient)
+
+    def _convolve(self, result: str, conv: Convolution, x: Array, w: Array, y: Array) -> None:
+        def workspace(nbytes: int) -> Array:
+            return self._scratch("workspace", (nbytes // 4 + 1,))
+
+        self.card.convolutions.run(result, conv.window, x, w, y, workspace)
+
+    def _is_dense(self, x: Array) -> bool:
+        """Whether cuDNN can take it. A source of a route is a slice of the route's channels, and is not."""
+        return x.flags.c_contiguous and self.card.address(x) % 16 == 0
+
+    def _dense(self, name: str, x: Array) -> Array:
+        if self._is_dense(x):
+            return x
+        dense = self._scratch(name, x.shape)
+        self.copy(x, dense)
+        return dense
+
+    # Batch norm
+
+    def fold_batch_norm(
+        self,
+        norm: BatchNorm,
+        mean: Array,
+        variance: Array,
+        scales: Array,
+        biases: Array,
+        gain: Array,
+        shift: Array,
+    ) -> None:
+        self.launch.map("fold_batch_norm", gain.shape, norm, mean, variance, scales, biases, gain, shift)
+
+    def batch_norm_terms(
+        self,
+        norm: BatchNorm,
+        x: Array,
+        scales: Array,
+        biases: Array,
+        shares: Array,
+        sums: Array,
+        terms: Array,
+    ) -> None:
+        images = len(x) // len(terms)
+        sizes = len(terms), images, images * x.shape[1] * x.shape[2]
+        moments, shares = self._sum("sum_moments", len(terms), x.shape, x), self.launch.pointer(shares)
+        self.launch.map(
+            "batch_norm_terms", scales.shape, norm, *sizes, x, moments, scales, biases, shares, sums, terms
+        )
+
+    def batch_norm_backward(
+        self,
+        norm: BatchNorm,
+        activation: int,
+        x: Array,
+        terms: Array,
+        scales: Array,
+        delta: Array,
+        scale_gradient: Array,
+        bias_gradient: Array,
+        out: Array,
+    ) -> None:
+        images = len(x) // len(terms)
+        sizes, gradients = (len(terms), images * x.shape[1] * x.shape[2]), (scale_gradient, bias_gradient)
+        sums = self._sum("sum_deltas", len(terms), x.shape, activation, x, terms, delta)
+        factors = self._scratch("factors", (len(terms), 3, len(scales)))
+        self.launch.map(
+            "batch_norm_factors", scales.shape, norm, *sizes, sums, terms, scales, *gradients, factors
+        )
+        self.launch.map("batch_norm_backward", out.shape, activation, images, x, terms, factors, delta, out)
+
+    def _sum(self, kernel: str, subdivisions: int, shape: tuple[int, ...], *arguments: Array) -> np.uint64:
+        """Launch a sum_* kernel, and return the address of its doubles."""
+        sums = self._scratch("sums", (subdivisions * 2 * shape[3] * 2,))
+        self.clear(sums)
+        self.launch.sum(kernel, subdivisions, shape, *arguments, self.launch.pointer(sums))
+        return self.launch.pointer(sums)
+
+    # Pooling
+
+    def maxpool(self, window: Window, x: Array, winners: Array, out: Array) -> None:
+        self.launch.map("maxpool", out.shape, window, *x.shape[1:3], x, winners, out)
+
+    def maxpool_backward(
+        self, window: Window, winners: Array, delta: Array, addend: Array, out: Array
+    ) -> None:
+        self.launch.map("maxpool_backward", out.shape, window, *delta.shape[1:3], winners, delta, addend, out)
+
+    def avgpool(self, x: Array, out: Array) -> None:
+        sums = self._sum("sum_values", len(x), x.shape, x)
+        self.launch.map("scale_sums", out.shape, 1 / (x.shape[1] * x.shape[2]), sums, None, out)
+
+    # Updates
+
+    def sgd(self, schedule: Array, rate_scale: float, decays: bool, updates: Array, values: Array) -> None:
+        arrays = self._flat(updates, values)
+        self.launch.map(
+            "sgd", arrays[0].shape, self.launch.pointer(schedule), float(rate_scale), decays, *arrays
+        )
+
+    def adam(
+        self,
+        schedule: Array,
+        rate_scale: float,
+        b1: float,
+        b2: float,
+        eps: float,
+        updates: Array,
+        m: Array,
+        v: Array,
+        values: Array,
+    ) -> None:
+        constants, arrays = map(float, (rate_scale, 1 - b1, 1 - b2, eps)), self._flat(updates, m, v, values)
+        self.launch.map("adam", arrays[0].shape, self.launch.pointer(schedule), *constants, *arrays)
+
+    def _flat(self, *arrays: Array) -> Sequence[Array]:
+        """Weights in C's layout end in an axis of 1 or 3, which would rule out 16-byte loads."""
+        return [x.reshape(-1) for x in arrays] if all(x.flags.c_contiguous for x in arrays) else arrays

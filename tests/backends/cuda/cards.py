@@ -1,0 +1,136 @@
+"""Cards for tests: a real GPU, or a stand-in that runs the same kernel sources on the host.
+
+The stand-in checks indexing, arguments, barriers and the order of launches. It has no cuDNN, no
+CuPy and no real graphs, so a pass on it says nothing of those, and is not a pass on a GPU.
+"""
+
+import ctypes
+import re
+import shutil
+import subprocess
+import tempfile
+from contextlib import nullcontext
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pydarknet.activations import Activation
+from pydarknet.backends.cuda import count_gpus, open_gpu
+from pydarknet.backends.cuda.ops import CudaOps
+from pydarknet.backends.geometry import Convolution
+from pydarknet.backends.reference import Ops
+from pydarknet.errors import DeviceError
+
+CARDS = ["kernels-on-host", "gpu"]
+
+# A misaligned 16-byte load traps, as it does on a GPU.
+FLAGS = (
+    "-std=c++17 -O1 -shared -fPIC -U_FORTIFY_SOURCE -fsanitize=alignment -fsanitize-undefined-trap-on-error"
+)
+
+
+def open_card(name, precision="fp32"):
+    """The backend for one of CARDS, or a skip that gives the reason."""
+    if name == "gpu":
+        try:
+            count_gpus()
+        except DeviceError as error:
+            pytest.skip(f"no GPU: {str(error).splitlines()[0]:.70}")
+        return open_gpu(0, precision)
+    if not shutil.which("g++"):
+        pytest.skip("running kernels on the host needs g++")
+    return CudaOps(HostCard())
+
+
+@cache
+def build_for_host(source):
+    exports = "".join(f"EXPORT({name})\n" for name in re.findall(r"^KERNEL (\w+)", source, re.MULTILINE))
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "kernels.so")
+        header = Path(__file__).with_name("host.h")
+        command = ["g++", *FLAGS.split(), "-Wl,-Bsymbolic", "-include", header, "-o", library, "-xc++", "-"]
+        built = subprocess.run(command, input=source + exports, text=True, capture_output=True)
+        assert built.returncode == 0, built.stderr
+        return ctypes.CDLL(str(library))
+
+
+class HostCard:
+    xp = np
+    description = "CUDA kernels on the host"
+    selected = nullcontext()
+
+    def __init__(self):
+        self.convolutions = self
+        self.memory = 2**32
+        self.graphs = []  # for each capture, the names of its launches
+        self._recording = None
+
+    def address(self, array):
+        return array.ctypes.data
+
+    def download(self, array):
+        return array.copy()
+
+    def upload(self, out, array):
+        assert (out.shape, out.dtype, out.flags.c_contiguous) == (array.shape, array.dtype, True)
+        out[...] = array
+
+    def free_bytes(self):
+        return self.memory
+
+    def launch(self, source, name, grid, block, arguments):
+        assert min(grid) > 0 and max(grid[1:]) < 2**16 and np.prod(block) <= 1024
+        values = [np.array(argument) for argument in arguments]
+        assert all(value.size == 1 for value in values)
+
+        def run():
+            status = getattr(build_for_host(source), f"launch_{name}")(
+                (ctypes.c_uint * 6)(*grid, *block),
+                (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values)),
+                (ctypes.c_int * (len(values) + 1))(*(value.nbytes for value in values), 0),
+            )
+            assert status != 1, f"the arguments do not fit {name}"
+            assert status != 2, f"not every thread of {name} reaches a barrier"
+
+        self._submit(name, run)
+
+    def capture(self, run):
+        """As in a CUDA graph, arguments and addresses are fixed now, and only launches are replayed."""
+        self._recording = launches = []
+        run()
+        self._recording = None
+        self.graphs.append([name for name, _ in launches])
+        return lambda: [launch() for _, launch in launches]
+
+    def run(self, result, window, x, w, y, workspace):
+        """The reference's arithmetic, on the terms of `Convolutions.run`."""
+        assert all(array.flags.c_contiguous and array.ctypes.data % 16 == 0 for array in (x, w, y))
+        conv, ops, spare = (
+            Convolution(window, x.shape[3], len(w), x.shape[3] // w.shape[3]),
+            Ops(),
+            workspace(64),
+        )
+
+        def run():
+            spare[...] = np.nan
+            filters, weights = ops.new_filters(conv, False), w.transpose(0, 3, 1, 2)
+            if result == "w":
+                ops.conv_gradient(conv, x, y, filters)
+                weights[...] = 0
+                ops.collect_gradient(conv, filters, weights)
+                return
+            ops.pack_filters(conv, False, weights, None, filters)
+            if result == "y":
+                ops.conv_forward(conv, x, filters, None, Activation.LINEAR, None, y)
+            else:
+                ops.conv_backward(conv, y, filters, None, x)
+
+        self._submit(f"cudnn {result}", run)
+
+    def _submit(self, name, run):
+        if self._recording is None:
+            run()
+        else:
+            self._recording.append((name, run))

@@ -1,0 +1,51 @@
+"""A small net with every kind of layer, and channel counts that are and are not multiples of 4."""
+
+import numpy as np
+
+BATCH, SUBDIVISIONS, SIDE, CLASSES = 4, 2, 16, 2
+
+YOLO = f"[yolo]\nclasses={CLASSES}\nnum=3\nanchors=3,4, 7,6, 11,12\nmask={{mask}}\nignore_thresh=.4\n"
+HEADS = {
+    "yolov3": YOLO + "truth_thresh=.6\n",
+    "yolov5": YOLO + "loss=yolov5\n",
+}
+
+
+def convolution(filters, size, activation="leaky", more="batch_normalize=1"):
+    return f"[convolutional]\nfilters={filters}\nsize={size}\npad=1\nactivation={activation}\n{more}\n"
+
+
+def write_cfg(folder, head="yolov3", options=""):
+    sections = [
+        f"[net]\nwidth={SIDE}\nheight={SIDE}\nchannels=3\nbatch={BATCH}\nsubdivisions={SUBDIVISIONS}\n{options}\n",
+        convolution(8, 3),
+        convolution(8, 3, "mish", "batch_normalize=1\nstride=2"),
+        convolution(6, 1),
+        convolution(8, 3, "swish", "batch_normalize=1\ngroups=2"),
+        "[shortcut]\nfrom=-3\n",  # 4
+        "[maxpool]\nsize=2\nstride=2\n",
+        "[maxpool]\nsize=3\nstride=1\n",
+        "[route]\nlayers=-1,-2\n",
+        "[dropout]\nprobability=.15\n",  # 8
+        convolution(2 * (5 + CLASSES), 1, "linear", ""),
+        HEADS[head].format(mask="1,2"),
+        "[route]\nlayers=8\n",
+        convolution(5, 1, "logistic", ""),
+        "[upsample]\nstride=2\n",
+        "[route]\nlayers=-1,4\n",
+        convolution(5 + CLASSES, 3, "linear", ""),
+        HEADS[head].format(mask="0"),
+    ]
+    path = folder / "net.cfg"
+    path.write_text("\n".join(sections))
+    return path
+
+
+def make_batch(seed):
+    """The first image has no truths."""
+    random = np.random.default_rng(seed)
+    truths = [
+        np.column_stack([random.integers(CLASSES, size=count), random.uniform(0.1, 0.8, (count, 4))])
+        for count in (0, 1, 5, 9)
+    ]
+    return random.random((BATCH, 3, SIDE, SIDE), np.float32), truths

@@ -1,0 +1,102 @@
+"""NVRTC, which needs no GPU, builds every kernel for the oldest and the newest cards that we aim at."""
+
+import ctypes
+import re
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+from backends.cuda.cards import HostCard
+from backends.cuda.nets import HEADS, make_batch, write_cfg
+
+import pydarknet
+from pydarknet.architecture import Architecture
+from pydarknet.backends.cuda.launch import OPTIONS, kernels_source
+from pydarknet.backends.cuda.ops import CudaOps
+from pydarknet.network import Network
+from pydarknet.parameters import Parameters
+
+ARCHITECTURES = ["sm_75", "sm_90"]
+
+
+@cache
+def nvrtc():
+    try:
+        files = metadata.files("nvidia-cuda-nvrtc")
+    except metadata.PackageNotFoundError:
+        pytest.skip("building kernels needs `pip install nvidia-cuda-nvrtc`")
+    for pattern in "libnvrtc-builtins.so.*", "libnvrtc.so.*":
+        library = ctypes.CDLL(str(next(file for file in files if file.match(pattern)).locate()))
+    return library
+
+
+def build(source, architecture):
+    """With CuPy's options. Returns the PTX, and the log of the assembler."""
+    program, size = ctypes.c_void_p(), ctypes.c_size_t()
+    words = *OPTIONS, "--std=c++17", "-ftz=true", "--ptxas-options=-v", f"-arch={architecture}"
+    options = [word.encode() for word in words]
+
+    def fetch(what):
+        assert getattr(nvrtc(), f"nvrtcGet{what}Size")(program, ctypes.byref(size)) == 0
+        buffer = ctypes.create_string_buffer(size.value)
+        assert getattr(nvrtc(), f"nvrtcGet{what}")(program, buffer) == 0
+        return buffer.raw
+
+    assert (
+        nvrtc().nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernels.cu", 0, None, None) == 0
+    )
+    status = nvrtc().nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
+    log = fetch("ProgramLog").decode()
+    assert status == 0, log
+    cubin = fetch("CUBIN")
+    assert all(name.encode() in cubin for name in re.findall(r"^KERNEL (\w+)", source, re.MULTILINE))
+    return fetch("PTX").decode(), log
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("lanes", [1, 4])
+def test_every_kernel_builds_and_moves_whole_packs(lanes, architecture):
+    ptx, log = build(kernels_source(lanes), architecture)
+    assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}
+    activate = ptx.split(".entry activate(")[1].split(".entry")[0]
+    assert ("ld.global.v4" in activate and "st.global.v4" in activate) == (lanes == 4)
+
+
+class Collector(HostCard):
+    """Runs nothing, and notes the source of each translated kernel."""
+
+    sources = ()
+
+    def launch(self, source, name, grid, block, arguments):
+        if name == "each" and source not in self.sources:
+            self.sources += (source,)
+
+    def run(self, *arguments):
+        pass
+
+
+@pytest.fixture(scope="module")
+def losses(tmp_path_factory):
+    card = Collector()
+    for head in HEADS:
+        architecture = Architecture(write_cfg(tmp_path_factory.mktemp(head), head))
+        network = Network(architecture, Parameters(architecture), device=CudaOps(card))
+        images, truths = make_batch(0)
+        network.forward(images)
+        network.accumulate(images, truths)
+    return card.sources
+
+
+def test_the_nets_of_these_tests_reach_every_function_that_is_given_to_each(losses):
+    layers = "".join(path.read_text() for path in Path(pydarknet.__file__).with_name("layers").glob("*.py"))
+    functions = set(re.findall(r"\.each\(\s*(?:\w+\.)*(\w+)", layers))
+    built = {re.search(r"^KERNEL each.*\{ (\w+)_\d+\(", source, re.MULTILINE)[1] for source in losses}
+    assert "forward_yolo_layer" in functions
+    assert functions <= built, "add the new head to HEADS in nets.py"
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_every_loss_builds(losses, architecture):
+    for source in losses:
+        assert ".entry each(" in build(source, architecture)[0]

@@ -1,0 +1,122 @@
+"""Whole passes, through the eager first run, the capture and the replays, against the reference."""
+
+import logging
+
+import numpy as np
+import pytest
+from backends.cuda.cards import open_card
+from backends.cuda.nets import HEADS, SUBDIVISIONS, make_batch, write_cfg
+
+from pydarknet.architecture import Architecture
+from pydarknet.backends.cuda.arrays import CupyOps
+from pydarknet.backends.reference import Ops
+from pydarknet.network import Network
+from pydarknet.parameters import Parameters
+
+
+def open_network(cfg, ops):
+    architecture = Architecture(cfg)
+    parameters = Parameters(architecture)
+    for layer in architecture.layers:
+        parameters[layer.index].get("rolling_variance", np.zeros(0)).fill(1)
+    return Network(architecture, parameters, device=ops)
+
+
+def assert_close(actual, expected, tolerance):
+    assert actual.shape == expected.shape
+    assert np.abs(actual - expected).max() <= tolerance * np.abs(expected).max()
+
+
+def assert_trains_as_the_reference(cfg, ops, tolerance, steps=3):
+    ours, reference = open_network(cfg, ops), open_network(cfg, Ops())
+    for step in range(steps):
+        images, truths = make_batch(step)
+        found, expected = (np.ravel(net.accumulate(images, truths)) for net in (ours, reference))
+        assert [head.count for head in found] == [head.count for head in expected]
+        for name in "cost", "iou", "any_objectness":
+            assert_close(
+                *(np.array([getattr(x, name) for x in heads]) for heads in (found, expected)), tolerance
+            )
+        for net in ours, reference:
+            net.update(0.001 * (step + 1))
+        for outputs in zip(ours.forward(images[:3]), reference.forward(images[:3]), strict=True):
+            assert_close(*outputs, tolerance)
+
+    for name, expected in reference.optimizer_state().items():
+        if expected.any():
+            assert_close(ours.optimizer_state()[name], expected, tolerance)
+    for layer in ours.architecture.layers:
+        for name, expected in reference.store.to_host()[layer.index].items():
+            assert_close(ours.store.to_host()[layer.index][name], expected, tolerance)
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_training_and_detection_equal_the_reference(cuda, head, tmp_path, caplog):
+    assert_trains_as_the_reference(write_cfg(tmp_path, head), cuda, 1e-4)
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+def test_adam_equals_the_reference(cuda, tmp_path):
+    """Adam divides by a gradient's size, which would magnify the rounding of those near 0 but for eps."""
+    assert_trains_as_the_reference(write_cfg(tmp_path, options="adam=1\neps=.01"), cuda, 1e-4)
+
+
+def test_subdivisions_one_at_a_time_give_the_same(cuda, tmp_path, monkeypatch):
+    monkeypatch.setattr(cuda, "subdivisions_at_once", lambda *_: 1)
+    assert_trains_as_the_reference(write_cfg(tmp_path), cuda, 1e-4, steps=2)
+
+
+def test_the_reference_runs_on_the_cards_arrays(cuda, tmp_path):
+    assert_trains_as_the_reference(write_cfg(tmp_path), CupyOps(cuda.card), 1e-4, steps=1)
+
+
+def test_tf32_is_near_fp32(tmp_path):
+    """TF32 keeps 10 bits of each factor."""
+    images, _ = make_batch(0)
+    nets = [open_network(write_cfg(tmp_path), open_card("gpu", precision)) for precision in ("tf32", "fp32")]
+    for outputs in zip(*(net.forward(images) for net in nets), strict=True):
+        assert_close(*outputs, 1e-2)
+
+
+def test_a_pass_is_one_graph_that_takes_every_subdivision(tmp_path):
+    ops = open_card("kernels-on-host")
+    network = open_network(write_cfg(tmp_path), ops)
+    for _ in range(3):
+        assert len(network.accumulate(*make_batch(0))) == SUBDIVISIONS
+    (graph,) = ops.card.graphs
+    assert [graph.count(f"cudnn {result}") for result in "ywx"] == [7, 7, 6]  # the image needs no delta
+
+
+def test_a_graph_is_recorded_again_after_scratch_memory_has_moved():
+    ops = open_card("kernels-on-host")
+    total = ops.zeros(4)
+    small = ops.compile([("bias_gradient", (ops.from_host(np.ones((1, 2, 3, 4))), total))])
+    for _ in range(3):
+        small()
+    assert len(ops.card.graphs) == 1
+    ops.bias_gradient(ops.zeros((1, 1, 1, 64)), ops.zeros(64))
+    small()
+    assert len(ops.card.graphs) == 2
+    assert total.tolist() == [4 * 6] * 4
+
+
+def test_an_inherited_operation_runs_between_two_graphs(cuda, monkeypatch):
+    def square(ops, x):
+        x[...] = x * x
+
+    monkeypatch.setattr(Ops, "square", square, raising=False)
+    x = cuda.from_host(np.ones(4))
+    double = "combine", (2.0, x, 0.0, None, x)
+    run = cuda.compile([double, ("square", (x,)), double])
+    for expected in 8, 512, 2**21:
+        run()
+        assert cuda.to_host(x).tolist() == [expected] * 4
+
+
+@pytest.mark.parametrize(("free", "expected"), [(10, 1), (100, 6), (150, 6), (200, 12)])
+def test_as_many_subdivisions_as_fit_run_at_once(free, expected):
+    ops = open_card("kernels-on-host")
+    ops.card.memory = free
+    assert ops.subdivisions_at_once(12, 10) == expected
+    ops.card.memory = 0  # now the arena has it
+    assert ops.subdivisions_at_once(12, 10) == expected
