@@ -115,7 +115,7 @@ class Architecture:
                 problems.append(
                     f"{place}: the [{head.section.kind}] on line {head.section.line} has {len(head.mask)} "
                     f"anchors and {head.classes} classes, so it needs {wanted} input channels, got "
-                    f"{head.channels}; set filters={wanted}{'' if above else ' in a [convolutional] above it'}"
+                    f"{head.channels}; set filters={wanted}{'' if above else ' in a layer above it'}"
                 )
         if problems:
             raise CfgError("\n".join(problems))

@@ -215,7 +215,13 @@ class Network:
     def _run(
         self, job: Job, images: np.ndarray, truths: Sequence[np.ndarray] = (), position: int = 0
     ) -> Plan:
-        """One pass. `position` is the first image's place in its batch."""
+        plan = self.load(job, images, truths, position)
+        plan.run()
+        self.latest = plan if self.planner.keep else None
+        return plan
+
+    def load(self, job: Job, images: np.ndarray, truths: Sequence[np.ndarray], position: int = 0) -> Plan:
+        """A pass, ready to run. `position` is the first image's place in its batch."""
         self.store.prepare(job.training)
         plan = self.planner.plan(job)
         inputs = plan.recorded
@@ -234,8 +240,6 @@ class Network:
                 image_rows[: len(truth)] = truth
             plan.write(inputs.truths.rows, rows.reshape(-1))
             plan.write(inputs.truths.counts, np.array([len(truth) for truth in truths]))
-        plan.run()
-        self.latest = plan if self.planner.keep else None
         return plan
 
     def _size_of(self, images: np.ndarray) -> Shape:

@@ -48,6 +48,9 @@ class Ops:
     def write(self, out: Array, array: np.ndarray) -> None:
         out[...] = self.from_host(array)
 
+    def wait(self) -> None:
+        """Return once the device has done all that it was given."""
+
     def free_bytes(self) -> int:
         return psutil.virtual_memory().available
 
@@ -100,6 +103,9 @@ class Ops:
         out[...] = result if addend is None else result + addend
 
     # Convolution. A backend keeps filters and their gradient in a layout of its own.
+
+    def algorithm(self, conv: Convolution) -> str:
+        return "matmul per tap"
 
     def new_filters(self, conv: Convolution, backward: bool) -> Array:
         """Room for the filters that the forward pass, or the backward pass, reads."""

@@ -28,13 +28,14 @@ COMMANDS = {
     "detect": ("detect", "find objects in images, with no .data file"),
     "partial": ("partial", "keep the first layers of a weights file, as a backbone"),
     "explain": ("explain", "take the loss of one labelled image apart"),
+    "speed": ("speed", "time each layer, forward and backward"),
     "crosscheck": ("crosscheck", "run C darknet beside pydarknet, and compare every layer"),
 }
 
 # The commands of the original and of the AlexeyAB fork. Those that are not above are refused by name.
 C_COMMANDS = """
     3d art average captcha cifar classifier classify coco compare denormalize dice go imtest isegmenter lsd
-    mkimg nightmare normalize oneoff oneoff2 ops print regressor rescale reset rgbgr rnn segmenter speed
+    mkimg nightmare normalize oneoff oneoff2 ops print regressor rescale reset rgbgr rnn segmenter
     statistics super tag test vid visualize voxel writing yolo
 """
 C_DETECTOR_COMMANDS = "calc_anchors demo draw recall valid valid2"

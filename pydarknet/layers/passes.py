@@ -23,6 +23,14 @@ class Job(NamedTuple):
     capacity: int = 0  # the most truths in an image; 0 if no loss is wanted
 
 
+class Stage(NamedTuple):
+    """One layer's part of the tape, in one direction."""
+
+    layer: Layer
+    backward: bool
+    end: int  # it starts where the stage before it ends
+
+
 class Pass:
     def __init__(
         self,
@@ -36,6 +44,7 @@ class Pass:
         self.job, self.layers, self.shapes, self.states, self.backend = job, layers, shapes, states, backend
         self.tape = Tape()
         self.ops = self.tape.ops
+        self.stages: list[Stage] = []
         self.outputs: dict[int, Tensor] = {}
         self.deltas: dict[int, Tensor] = {}
         self.saved: dict[int, Any] = {}  # what a layer's forward leaves for its backward, or for the caller
@@ -57,10 +66,12 @@ class Pass:
                 self.outputs[layer.index] = self.outputs[layer.index - 1]
             else:
                 self.outputs[layer.index] = layer.forward(self, *self.inputs(layer))
+            self.stages.append(Stage(layer, False, len(self.tape.calls)))
         if self.job.backward:
             for layer in reversed(self.layers[self.first_trained :]):
                 if layer.index in self.deltas:
                     layer.backward(self, self.deltas[layer.index], *self.inputs(layer))
+                    self.stages.append(Stage(layer, True, len(self.tape.calls)))
 
     def inputs(self, layer: Layer) -> list[Tensor]:
         return [self.outputs[index] for index in layer.inputs]

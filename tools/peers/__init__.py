@@ -1,0 +1,1 @@
+"""The same network in other frameworks, for benchmarks only: `pip install ".[benchmark]"`."""
