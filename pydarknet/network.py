@@ -105,7 +105,7 @@ class Network:
         self.planner = Planner(architecture, self.ops, self.store.states, keep)
         self.latest: Plan | None = None  # only with `keep`
         self._lock = threading.RLock()
-        self._at_once: dict[Shape, int] = {}
+        self._at_once: dict[tuple[Shape, int], int] = {}
 
     @property
     def iteration(self) -> int:
@@ -159,7 +159,7 @@ class Network:
                 f"got {len(images)}"
             )
         truths = self._checked(truths, len(images))
-        at_once = math.gcd(self._subdivisions_at_once(size), len(subdivisions))
+        at_once = self._subdivisions_at_once(size, len(subdivisions))
         job = Job(each * at_once, size, True, True, at_once, _capacity(truths))
 
         figures: list[list[Figures]] = []
@@ -204,13 +204,11 @@ class Network:
             Job(self.settings.batch // subdivisions, size, True, True, 1, LEAST_CAPACITY)
         )
 
-    def _subdivisions_at_once(self, size: Shape) -> int:
-        if size not in self._at_once:
-            subdivisions = self.settings.subdivisions
-            self._at_once[size] = self.ops.subdivisions_at_once(
-                subdivisions, self._subdivision_bytes(size, subdivisions)
-            )
-        return self._at_once[size]
+    def _subdivisions_at_once(self, size: Shape, count: int) -> int:
+        if (size, count) not in self._at_once:
+            bytes_each = self._subdivision_bytes(size, self.settings.subdivisions)
+            self._at_once[size, count] = self.ops.subdivisions_at_once(count, bytes_each)
+        return self._at_once[size, count]
 
     def _run(
         self, job: Job, images: np.ndarray, truths: Sequence[np.ndarray] = (), position: int = 0

@@ -1,16 +1,22 @@
 """A network's parameters on its device, what is derived from them, and their update."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
-from pydarknet.backends.reference import BATCH, DECAY, MOMENTUM, RATE, STEP, Array, Ops
+from pydarknet.backends.reference import BATCH, DECAY, MOMENTUM, RATE, STEP, Array, Call, Ops
 from pydarknet.backends.tape import Tape
 from pydarknet.errors import TrainingError
 from pydarknet.layers.base import Layer, State
 from pydarknet.parameters import Parameters
 
 LEARNED = ("biases", "scales", "weights")
+COMMITTED = (
+    ".updates",
+    "rolling_mean",
+    "rolling_variance",
+)  # how the names of what `Layer.commit` writes end
 
 
 class Store:
@@ -28,7 +34,9 @@ class Store:
         self._schedule = ops.zeros(5)
         self._refill: dict[bool, Callable[[], None]] = {}  # by `training`
         self._fresh: set[bool] = set()
-        self._update: Callable[[], None] | None = None
+        self._update: list[Callable[[], None]] = []
+        self._add_up: Callable[[Sequence[Array]], None] | None = None
+        self._leads = True
         self._uncommitted = False
 
     def prepare(self, training: bool) -> None:
@@ -57,24 +65,33 @@ class Store:
         for state in self.states:
             yield from (array for name, array in state.items() if name.endswith((".gradient", ".sums")))
 
+    def share_batches(self, add_up: Callable[[Sequence[Array]], None], leads: bool) -> None:
+        """Other processes accumulate the rest of each batch. `add_up` sums arrays over them all, in place.
+
+        A commit adds gradients to the momentum, and statistics to the rolling ones. All but the one
+        process that `leads` add theirs to zeros, so that the sum holds the past just once. And the
+        sum is taken in C's layout, which is the same on every backend.
+        """
+        self._add_up, self._leads, self._update = add_up, leads, []
+
     def update(self, rate: float) -> None:
-        if self._update is None:
-            self._update = self._compile_update()
+        self._update = self._update or self._compile_update()
         self.steps += 1
         schedule = np.zeros(5)
         schedule[[RATE, BATCH, STEP]] = rate, self.settings.batch, self.steps
         schedule[[MOMENTUM, DECAY]] = self.settings.momentum, self.settings.decay
         self.ops.write(self._schedule, schedule)
         self.invalidate()
-        self._update()
+        for part in self._update:
+            part()
         self._uncommitted = False
 
-    def _compile_update(self) -> Callable[[], None]:
+    def _compile_update(self) -> list[Callable[[], None]]:
         """As in C, layers below `stopbackward` get no gradient, but their weights still decay."""
-        tape, settings = Tape(), self.settings
+        commit, tape, settings = Tape(), Tape(), self.settings
         for layer, state in zip(self.layers, self.states, strict=True):
             optimizer = {name: self._optimizer_arrays(layer, name) for name in LEARNED if name in state}
-            layer.commit(tape.ops, state, settings.subdivisions)
+            layer.commit(commit.ops, state, settings.subdivisions)
             for name, arrays in optimizer.items():
                 if settings.adam:
                     constants = layer.learning_rate, settings.b1, settings.b2, settings.eps
@@ -84,7 +101,15 @@ class Store:
                     tape.ops.sgd(
                         self._schedule, layer.learning_rate, name == "weights", arrays["updates"], state[name]
                     )
-        return self.ops.compile(tape.calls)
+        if self._add_up is None:
+            return [self.ops.compile(commit.calls + tape.calls)]
+        summed = [array for state in self.states for name, array in state.items() if name.endswith(COMMITTED)]
+        forget: list[Call] = [] if self._leads else [("clear", (array,)) for array in summed]
+        return [
+            self.ops.compile(forget + commit.calls),
+            partial(self._add_up, summed),
+            self.ops.compile(tape.calls),
+        ]
 
     def _optimizer_arrays(self, layer: Layer, name: str) -> dict[str, Array]:
         state, kinds = self.states[layer.index], ("updates", "m", "v") if self.settings.adam else ("updates",)

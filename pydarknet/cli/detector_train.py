@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pydarknet.cli import mpiexec
 from pydarknet.cli.arguments import Parser, at_least
 from pydarknet.cli.console import progress_bar
 from pydarknet.errors import DarknetError
@@ -14,12 +15,13 @@ from pydarknet.errors import DarknetError
 if TYPE_CHECKING:
     from pydarknet.loss.figures import Figures
     from pydarknet.training.loop import Report
+    from pydarknet.training.ranks import Ranks
     from pydarknet.training.run import Run
 
 log = logging.getLogger("pydarknet")
 
 # The checkpoint knows its seed, and resuming it with -clear would start over.
-NOT_FOR_RESUMING = ("data", "cfg", "weights", "clear", "seed")
+NOT_FOR_RESUMING = ("clear", "seed")
 
 
 def add_arguments(parser: Parser) -> None:
@@ -32,28 +34,56 @@ def add_arguments(parser: Parser) -> None:
     flag("-verbose", action="store_true", help="print Region lines per subdivision, and loading times")
     parser.add_network_flags()
     parser.add_precision_flag("tf32")
+    flag("-gpus", type=mpiexec.gpu_list, default=(), metavar="0,1", help="share each batch among these GPUs")
 
 
 def run(args: argparse.Namespace) -> int:
+    from pydarknet.training.interrupts import Interrupted
+    from pydarknet.training.ranks import find_ranks
+
+    if args.gpus and args.device != "auto":
+        raise DarknetError("-gpus chooses the devices; leave out -device, -i and -nogpu")
+    ranks = find_ranks()
+    if len(args.gpus) > 1 and ranks.count == 1:
+        mpiexec.become(args.gpus, _words(args, args.weights))
+    if not ranks.leads:
+        log.setLevel(logging.ERROR)  # the leader has the same to say, and reports this rank's failure too
+    try:
+        with ranks.together():
+            _open_and_train(args, ranks)
+    except Interrupted as stop:
+        return 128 + stop.number
+    except DarknetError:
+        if ranks.leads:
+            raise
+        return 1
+    return 0
+
+
+def _open_and_train(args: argparse.Namespace, ranks: "Ranks") -> None:
     from pydarknet.formats.data import read_data
     from pydarknet.formats.files import find_file
     from pydarknet.training.interrupts import Interrupted
+    from pydarknet.training.loop import train
     from pydarknet.training.run import open_run
 
     data, cfg = read_data(find_file(args.data)), find_file(args.cfg)
-    names = "clear", "seed", "dialect", "device", "threads", "precision"
+    names = "clear", "seed", "dialect", "device", "threads", "precision", "gpus"
     options = {name: getattr(args, name) for name in names}
-    with open_run(data, cfg, args.weights, **options) as training:
+    with open_run(data, cfg, args.weights, ranks=ranks, **options) as training:
+        if not ranks.leads:
+            log.setLevel(logging.WARNING)  # an image may be unreadable on this machine alone
+            train(training)
+            return
         try:
             _train(training, args.verbose)
         except Interrupted as stop:
             log.info("Stopped by %s after iteration %d.", stop, training.network.iteration)
             log.info("%s", _how_to_resume(args, training.checkpoints.latest))
-            return 128 + stop.number
+            raise
         except DarknetError as error:
             error.add_note(_how_to_resume(args, training.checkpoints.latest))
             raise
-    return 0
 
 
 def _train(training: "Run", verbose: bool) -> None:
@@ -103,10 +133,16 @@ def iteration_line(report: "Report", batch: int) -> str:
 def _how_to_resume(args: argparse.Namespace, checkpoint: Path | None) -> str:
     if checkpoint is None:
         return "No checkpoint has been saved yet."
+    words = ["pydarknet", *_words(args, checkpoint, without=NOT_FOR_RESUMING)]
+    return f"The last good checkpoint is {checkpoint}. To resume:\n  {shlex.join(words)}"
+
+
+def _words(args: argparse.Namespace, weights: Path | None, without: tuple[str, ...] = ()) -> list[str]:
+    """This command again, from these weights."""
     defaults = Parser("", "")
     add_arguments(defaults)
-    words = ["pydarknet", "detector", "train", str(args.data), str(args.cfg), str(checkpoint)]
+    words = ["detector", "train", *(str(path) for path in (args.data, args.cfg, weights) if path)]
     for name, value in vars(args).items():
-        if name not in NOT_FOR_RESUMING and value != defaults.get_default(name):
+        if name not in ("data", "cfg", "weights", *without) and value != defaults.get_default(name):
             words += [f"-{name}"] if value is True else [f"-{name}", str(value)]
-    return f"The last good checkpoint is {checkpoint}. To resume:\n  {shlex.join(words)}"
+    return words

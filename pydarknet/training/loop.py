@@ -33,28 +33,33 @@ def train(run: Run, callback: Callable[[Report], None] = lambda report: None) ->
 
     The callback runs after the update and before that iteration's checkpoints, so what it adds to
     `run.history` is saved with them. A signal raises `Interrupted`. However the loop ends,
-    `run.checkpoints.latest` is the checkpoint to resume from.
+    `run.checkpoints.latest` is the checkpoint to resume from. Of several ranks, only the leader
+    calls the callback and saves.
     """
-    network, interrupts = run.network, Interrupts()
-    saver = _Saver(run)
-    with interrupts, _loader(run) as loader:
+    network, ranks, interrupts = run.network, run.ranks, Interrupts()
+    saver, subdivisions = _Saver(run), ranks.subdivisions(network.settings)
+    with interrupts, _loader(run, subdivisions) as loader:
         while network.iteration < network.settings.max_batches:
             started = time.perf_counter()
             # Accumulating commits nothing, so a signal need not wait for the end of a long iteration.
             with saver.on_failure(), interrupts.allowed():
                 images, truths = next(loader)
                 waited = time.perf_counter() - started
-                figures = network.accumulate(images, truths)
+                figures = network.accumulate(images, truths, subdivisions)
                 del images  # before the loader allocates another batch
-            step = commit_step(network, figures)
+            with saver.on_failure():
+                figures = [heads for part in ranks.gather(figures) for heads in part]
+            with ranks.updating():
+                step = commit_step(network, figures)
             seconds = time.perf_counter() - started
 
             average = 0.9 * run.history.latest("average", step.loss) + 0.1 * step.loss
             run.history.begin(step.iteration)
             run.history.record(loss=step.loss, average=average, rate=step.rate)
-            with saver.on_failure():
-                callback(Report(step, average, seconds, waited, run.sizes(step.iteration)))
-            saver.save_if_due(seconds)
+            if ranks.leads:
+                with saver.on_failure():
+                    callback(Report(step, average, seconds, waited, run.sizes(step.iteration)))
+                saver.save_if_due(seconds)
     return run.checkpoints.path(FINAL)
 
 
@@ -63,9 +68,10 @@ def is_numbered(iteration: int) -> bool:
     return iteration % (100 if iteration < 1000 else 10_000) == 0
 
 
-def _loader(run: Run) -> Loader:
+def _loader(run: Run, subdivisions: range) -> Loader:
     """As in C, the last head's `jitter` and `max` hold for all."""
     network, settings, head = run.network, run.network.settings, run.network.heads[-1]
+    each = settings.batch // settings.subdivisions
     return Loader(
         run.dataset,
         Augmentation(head.jitter, settings.hue, settings.saturation, settings.exposure, head.max_boxes),
@@ -75,6 +81,7 @@ def _loader(run: Run) -> Loader:
         size=run.sizes,
         start=network.iteration,
         stop=settings.max_batches,
+        positions=range(each * subdivisions.start, each * subdivisions.stop),
     )
 
 
@@ -104,6 +111,8 @@ class _Saver:
             yield
         except BaseException:
             network = self.run.network
+            if not self.run.ranks.leads:
+                raise
             if network.iteration == network.settings.max_batches:
                 self.run.save(FINAL)
             elif network.iteration > self.saved_iteration:

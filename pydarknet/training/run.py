@@ -2,15 +2,15 @@
 
 import logging
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydarknet.architecture import Architecture
 from pydarknet.data.dataset import Dataset, scan
 from pydarknet.detection.names import require_same_classes
-from pydarknet.errors import DarknetError, DataError, WeightsError
+from pydarknet.errors import DarknetError, DataError, TrainingError, WeightsError
 from pydarknet.formats.data import DataFile, read_names
 from pydarknet.formats.weights import read_header
 from pydarknet.network import Network
@@ -18,8 +18,9 @@ from pydarknet.parameters import Parameters
 from pydarknet.training.checkpoints import Checkpoints
 from pydarknet.training.checks import check_cfg, check_iterations_remain, check_memory
 from pydarknet.training.history import History
+from pydarknet.training.ranks import ALONE, Ranks
 from pydarknet.training.schedule import Sizes, training_sizes
-from pydarknet.training.state import WITHOUT_STATE, State, find_state, read_state
+from pydarknet.training.state import WITHOUT_STATE, State, digest, find_state, read_state
 
 log = logging.getLogger("pydarknet")
 
@@ -32,6 +33,7 @@ class Run:
     sizes: Sizes
     history: History
     checkpoints: Checkpoints
+    ranks: Ranks
 
     def save(self, suffix: str) -> Path:
         """Write the checkpoint NAME + suffix."""
@@ -50,11 +52,15 @@ def open_run(
     device: str = "auto",
     threads: int | None = None,
     precision: str = "tf32",
+    gpus: Sequence[int] = (),
+    ranks: Ranks = ALONE,
 ) -> Iterator[Run]:
     """Check everything, the quickest checks first, and hold the run's name in the backup folder.
 
     The run starts at the weights' iteration, or with `clear` at 0. A checkpoint's state supplies the
     momentum and the history, and the seed and dialect unless they are given.
+
+    Several `ranks` call this inside `ranks.together()`. Those on one machine take its `gpus` in turn.
     """
     seen = read_header(weights)[0].seen if weights and not clear else 0
     origin = weights if seen else None
@@ -63,11 +69,12 @@ def open_run(
 
     architecture = _architecture(cfg, weights, dialect, state)
     check_cfg(architecture)
+    ranks.subdivisions(architecture.settings)
     if data.train is None:
         raise DataError(f"{data.path} does not say what to train on; add a line such as train = train.txt")
     names = read_names(data.names_file) if data.names_file and data.names_file.exists() else None
     require_same_classes(architecture, data, names)
-    seed = _choose_seed(seed, state)
+    seed = ranks.gather(_choose_seed(seed, state))[0]
     parameters = Parameters(architecture, seed)
     if weights:
         parameters.load(weights, complete=False)
@@ -75,6 +82,7 @@ def open_run(
     parameters.seen = seen
 
     sizes = training_sizes(architecture, seed)
+    device, threads = ranks.place(device, gpus, threads)
     network = Network(
         architecture, parameters, device=device, seed=seed, threads=threads, precision=precision
     )
@@ -96,10 +104,32 @@ def open_run(
     del state, parameters  # this frame lives as long as the run
 
     checkpoints = Checkpoints(data.backup, cfg.stem, origin)
-    with checkpoints.claim():
+    with checkpoints.claim() if ranks.leads else nullcontext():
         dataset = scan(data.train, architecture.classes)
         log.info("%s", dataset.summary(names))
-        yield Run(network, data, dataset, sizes, history, checkpoints)
+        if add_up := ranks.adder(network.ops):
+            _require_same_start(ranks, cfg, weights, state_file, dataset)
+            network.store.share_batches(add_up, ranks.leads)
+        yield Run(network, data, dataset, sizes, history, checkpoints, ranks)
+
+
+def _require_same_start(
+    ranks: Ranks, cfg: Path, weights: Path | None, state_file: Path | None, dataset: Dataset
+) -> None:
+    """Each rank reads its own machine's files."""
+    mine = {
+        "cfg": digest(cfg),
+        "weights": weights and digest(weights),
+        ".state file beside the weights": state_file and digest(state_file),
+        "training images or labels": [len(dataset.truths(i)) for i in range(len(dataset))],
+    }
+    leaders, *others = ranks.gather(mine)
+    for rank, theirs in enumerate(others, 1):
+        if differing := [what for what in mine if theirs[what] != leaders[what]]:
+            raise TrainingError(
+                f"processes 0 and {rank} do not have the same {' or '.join(differing)}; "
+                "give every machine the same files"
+            )
 
 
 def _architecture(cfg: Path, weights: Path | None, dialect: str, state: State | None) -> Architecture:

@@ -36,7 +36,7 @@ class State:
 
 
 def state_name(weights: Path) -> str:
-    return f"{weights.name}.{_digest(weights)}{SUFFIX}"
+    return f"{weights.name}.{digest(weights)}{SUFFIX}"
 
 
 def write_state(path: Path, state: State) -> None:
@@ -53,7 +53,7 @@ def find_state(weights: Path) -> Path | None:
     states = [*sorted(folder.glob(f"*{SUFFIX}")), *sorted(folder.glob(f"*{EARLIER}*/*{SUFFIX}"))]
     if not states:
         return None
-    ending = f".{_digest(weights)}{SUFFIX}"
+    ending = f".{digest(weights)}{SUFFIX}"
     return next((path for path in states if path.name.endswith(ending)), None)
 
 
@@ -77,6 +77,6 @@ def _group(archive: Any, prefix: str) -> dict[str, np.ndarray]:
     return {name.removeprefix(prefix): archive[name] for name in archive.files if name.startswith(prefix)}
 
 
-def _digest(weights: Path) -> str:
+def digest(weights: Path) -> str:
     with weights.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]

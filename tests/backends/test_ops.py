@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from backends.cuda.cards import CARDS, open_card
 
 from pydarknet.activations import Activation
 from pydarknet.backends import open_backend
@@ -15,8 +16,10 @@ WINOGRAD_TOLERANCE = 5e-6  # its transforms subtract large, nearly equal sums
 CHANNELS = (1, 2, 3, 4, 6, 8, 12, 16, 17, 24, 31, 32, 47, 64, 65, 100, 130)
 
 
-@pytest.fixture(scope="module", params=["cpu-1", "cpu-2", "cpu-7"])
+@pytest.fixture(scope="module", params=["cpu-1", "cpu-2", "cpu-7", *CARDS])
 def ops(request):
+    if request.param in CARDS:
+        return open_card(request.param)
     device, _, threads = request.param.partition("-")
     return open_backend(device, int(threads) if threads else None)
 

@@ -18,9 +18,13 @@ def count_gpus() -> int:
         raise DeviceError(f"CUDA finds no GPU ({error}); check that `nvidia-smi` shows one") from None
 
 
-def open_gpu(index: int, precision: str) -> Ops:
+def require_gpu(index: int) -> None:
     if index >= (count := count_gpus()):
         raise DeviceError(f"there is no GPU {index}: CUDA finds {count}, counted from 0")
+
+
+def open_gpu(index: int, precision: str) -> Ops:
+    require_gpu(index)
     try:
         from pydarknet.backends.cuda.card import Card
         from pydarknet.backends.cuda.ops import CudaOps

@@ -1,10 +1,12 @@
-"""One GPU, through CuPy: its memory, its kernels and its graphs.
+"""One GPU, through CuPy: its memory, its kernels, its graphs and its links to other cards.
 
 All work goes to CuPy's current stream, which is the default one except while a graph is captured.
 """
 
 import logging
 from collections.abc import Callable, Sequence
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import cupy
@@ -27,6 +29,7 @@ class Card:
         self._modules: dict[str, Any] = {}
         name = cupy.cuda.runtime.getDeviceProperties(index)["name"].decode()
         self.description = f"cuda:{index} ({name}, {precision})"
+        self.address_on_bus = self.selected.pci_bus_id
         with self.selected:
             self._capturing = cupy.cuda.Stream(non_blocking=True)
             self.convolutions = Convolutions(precision, workspace_limit=self.selected.mem_info[1] // 16)
@@ -68,3 +71,30 @@ class Card:
             log.warning("CUDA could not record a graph, so kernels are launched one by one: %s", error)
             return run
         return graph.launch
+
+    def has_nccl(self) -> bool:
+        return bool(_nccl().available)
+
+    def adder(
+        self, rank: int, count: int, gather: Callable[[Any], list[Any]]
+    ) -> Callable[[Sequence[Array]], None]:
+        """A function that sums contiguous float32 arrays over `count` processes, each with its own card."""
+        nccl = _nccl()
+        meeting = gather(nccl.get_unique_id() if rank == 0 else None)[0]
+        with self.selected:
+            peers = nccl.NcclCommunicator(count, meeting, rank)
+
+        def add_up(arrays: Sequence[Array]) -> None:
+            with self.selected:
+                stream = cupy.cuda.get_current_stream().ptr
+                nccl.groupStart()
+                for x in arrays:
+                    peers.allReduce(x.data.ptr, x.data.ptr, x.size, nccl.NCCL_FLOAT32, nccl.NCCL_SUM, stream)
+                nccl.groupEnd()
+
+        return add_up
+
+
+def _nccl() -> ModuleType:
+    """Importing it loads a large library."""
+    return import_module("cupy.cuda.nccl")

@@ -120,3 +120,16 @@ def test_as_many_subdivisions_as_fit_run_at_once(free, expected):
     assert ops.subdivisions_at_once(12, 10) == expected
     ops.card.memory = 0  # now the arena has it
     assert ops.subdivisions_at_once(12, 10) == expected
+
+
+def test_nccl_takes_part_in_an_update(tmp_path):
+    """With one card there is nothing to add, so this shows only that the calls are right."""
+    ops, alone = open_card("gpu"), open_network(write_cfg(tmp_path), open_card("gpu"))
+    if not ops.card.has_nccl():
+        pytest.skip("NCCL is not installed")
+    network = open_network(write_cfg(tmp_path), ops)
+    network.store.share_batches(ops.card.adder(0, 1, lambda value: [value]), leads=True)
+    for net in network, alone:
+        net.accumulate(*make_batch(0))
+        net.update(0.001)
+    assert_close(*(net.store.to_host()[0]["weights"] for net in (network, alone)), 1e-5)
