@@ -28,9 +28,9 @@ hue=.1
 
 learning_rate=0.005
 burn_in=50
-max_batches=1000
+max_batches=600
 policy=steps
-steps=800
+steps=500
 scales=.1
 """
 CONVOLUTION = """
