@@ -31,7 +31,7 @@ class CpuOps(Ops):
         self.launchers: dict[str, Callable[..., Any]] = {
             "each": lambda function, count, *arguments: kernel(function)(count, *arguments),
             "copy": self._copy,
-            "clear": lambda out: pointwise.combine(0.0, self.zeros(out.shape[-1]), 0.0, None, out),
+            "clear": self._clear,
             "combine": pointwise.combine,
             "dropout": pointwise.dropout,
             "sgd": pointwise.sgd,
@@ -82,6 +82,11 @@ class CpuOps(Ops):
     def _launches(self, call: Call) -> Sequence[Launch]:
         made = self.launchers[call[0]](*call[1])
         return [made] if isinstance(made, Launch) else list(made)
+
+    def _clear(self, out: Array) -> Launch:
+        if out.ndim > 4:  # a packed gradient, which is contiguous
+            out = out.reshape(-1, *out.shape[-3:])
+        return pointwise.combine(0.0, self.zeros(out.shape[-1]), 0.0, None, out)
 
     def _copy(self, x: Array, out: Array) -> Launch:
         adjacent = x.strides[-1] == out.strides[-1] == out.itemsize
