@@ -96,6 +96,7 @@ def compare_detections(
     whole, _ = _match("from the file", network, ours, thresh, wanted)
     if whole.departs:
         whole.verdict = Verdict.MEASURED  # it only inherits what the rows above show
+        whole.note += f"; the inputs differ by {relative_error(ours.input, theirs.input):.1e}"
     return [alone, whole]
 
 

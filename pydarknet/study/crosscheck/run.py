@@ -105,9 +105,8 @@ def _against_c(request: Request, darknet: Darknet, folder: Path) -> Report:
             f"from iteration {start}, batch={net.batch}, subdivisions={net.subdivisions}, no dropout, "
             f"images and labels {f'from {request.data}' if request.data else 'generated'}"
         )
-        log.info("Comparing training: C takes %d images three times over", len(batches) * net.batch)
-        report.checks += training.compare_in_step(case, darknet, batches, start)
-        report.checks += training.compare_on_their_own(case, darknet, batches, start)
+        log.info("Comparing training, in which C takes %d images", (2 * len(batches) + 1) * net.batch)
+        report.checks += training.compare_training(case, darknet, batches, start)
     return report
 
 

@@ -27,6 +27,7 @@ from pydarknet.training.step import commit_step
 
 IN_STEP, LOSSES, ON_THEIR_OWN = "Training in step", "Losses in step", "Training on their own"
 UPDATE_TOLERANCE = 0.05  # of a whole net's first update, where activations may take other slopes
+LONG_SUM_TOLERANCE = 0.01
 
 Values = dict[tuple[int, str], np.ndarray]  # flat, by layer and name
 UPDATES = {"biases": "bias_updates", "scales": "scale_updates", "weights": "weight_updates"}  # C's fields
@@ -110,43 +111,67 @@ def change_error(before: Values, ours: Values, theirs: Values, learned: bool = T
     return relative_error(gap, 0.0, floor=change)
 
 
+def compare_training(case: Case, darknet: Darknet, batches: Sequence[Batch], start: int) -> list[Check]:
+    """One iteration for each batch, after iteration `start`."""
+    in_step = compare_in_step(case, darknet, batches, start)
+    first, *others = compare_on_their_own(case, darknet, batches, start)
+    if first.departs and any(check.verdict == Verdict.KNOWN for check in in_step):
+        loss, rolling, update = first.errors.values()
+        if max(loss, rolling) <= LONG_SUM_TOLERANCE and update <= 3 * UPDATE_TOLERANCE:
+            first.verdict = Verdict.KNOWN
+            first.note += "; it inherits the rounding of C's long sums"
+    return [*in_step, first, *others]
+
+
 def compare_on_their_own(case: Case, darknet: Darknet, batches: Sequence[Batch], start: int) -> list[Check]:
     """A row for each iteration, with the changes since the start, and then one for C's defect."""
-    c, network = CTrainer(case, darknet, start), case.network()
+    c = CTrainer(case, darknet, start)
+    before = c.parameters()
+    c.step(batches[0], mended=False)
+    as_shipped = c.parameters()
+
+    c, network, checks = CTrainer(case, darknet, start), case.network(), []
     network.seen = start * c.net.batch
-    before, checks = c.parameters(), []
     for number, batch in enumerate(batches, 1):
         loss = commit_step(network, network.accumulate(*c.cut(batch))).loss
         c_loss, ours, theirs = c.step(batch), our_parameters(network), c.parameters()
         errors = {"loss": relative_error(loss, c_loss), "rolling": change_error(before, ours, theirs, False)}
         check = Check.within(ON_THEIR_OWN, f"iteration {start + number}", errors, TOLERANCE)
-        errors["update"] = change_error(before, ours, theirs)
+        check.errors["update"] = change_error(before, ours, theirs)
         check.note = f"the loss is {loss:.6f} here and {c_loss:.6f} in C"
-        if number > 1:
+        if number == 1:
+            lost = change_error(before, as_shipped, theirs)
+            if check.errors["update"] > UPDATE_TOLERANCE:
+                check.verdict = Verdict.DEPARTS
+        else:
             check.verdict = Verdict.MEASURED
-        elif errors["update"] > UPDATE_TOLERANCE:
-            check.verdict = Verdict.DEPARTS
         checks.append(check)
 
-    shipped = CTrainer(case, darknet, start)
-    for batch in batches:
-        shipped.step(batch, mended=False)
-    lost = change_error(before, shipped.parameters(), theirs)
-    note = f"its overwritten gradient changes its update by {lost:.1%}"
+    note = f"its overwritten gradient changes its first update by {lost:.1%}"
     return [*checks, Check(ON_THEIR_OWN, "C as shipped", {"update": lost}, Verdict.MEASURED, note)]
 
 
 def compare_in_step(case: Case, darknet: Darknet, batches: Sequence[Batch], start: int) -> list[Check]:
     """A row for each layer and for each head's loss, with the worst error of any iteration."""
-    run = _InStep(case, darknet, start)
+    run, checks = _InStep(case, darknet, start), []
     for batch in batches:
         run.iterate(batch)
-    layers = [
-        Check.within(IN_STEP, layer, run.errors[IN_STEP, layer.index], TOLERANCE) for layer in case.layers
-    ]
-    return layers + [
-        Check.within(LOSSES, head, run.errors[LOSSES, head.index], LOSS_TOLERANCE) for head in case.heads
-    ]
+    images, shapes = run.trainer.net.batch // run.trainer.net.subdivisions, case.shapes()
+    for layer in case.layers:
+        checks.append(Check.within(IN_STEP, layer, run.errors[IN_STEP, layer.index], TOLERANCE))
+        if layer.parameter_shapes():
+            _allow_for_sums(checks[-1], images * math.prod(shapes[layer.index][1:]))
+    for head in case.heads:
+        checks.append(Check.within(LOSSES, head, run.errors[LOSSES, head.index], LOSS_TOLERANCE))
+        if max(checks[-1].errors["output"], checks[-1].errors["delta"]) <= LOSS_TOLERANCE:
+            _allow_for_sums(checks[-1], images * math.prod(shapes[head.index]))
+    return checks
+
+
+def _allow_for_sums(check: Check, terms: int) -> None:
+    """C keeps its statistics, gradients and cost in a float32, so n terms may be off by n roundings."""
+    if check.departs and max(check.errors.values()) <= min(terms * 2**-24, LONG_SUM_TOLERANCE):
+        check.verdict, check.note = Verdict.KNOWN, f"C sums {terms:,} terms in float32"
 
 
 class _InStep:
@@ -225,11 +250,17 @@ class _InStep:
 
     def compare_changes(self, before: Values, column: str, learned: bool) -> None:
         """A change is far smaller than its parameter, so the parameter's last bit does not count."""
-        ours, roundings = our_parameters(self.network), 1 if learned else 2 * self.trainer.net.subdivisions
-        for key, theirs in self.trainer.parameters().items():
-            if (key[1] in LEARNED) == learned:
-                gap = np.maximum(np.abs(ours[key] - theirs) - roundings * np.spacing(np.abs(theirs)), 0)
-                self.note(key[0], column, relative_error(norm(gap), 0.0, floor=norm(theirs - before[key])))
+        ours, after = our_parameters(self.network), self.trainer.parameters()
+        roundings = 1 if learned else 2 * self.trainer.net.subdivisions
+        for (index, name), theirs in after.items():
+            if (name in LEARNED) != learned:
+                continue
+            gap = np.abs(ours[index, name] - theirs) - roundings * np.spacing(np.abs(theirs))
+            change = norm(theirs - before[index, name])
+            if name == "rolling_mean":  # a mean may be 0, so it is measured against its deviation
+                rate = self.case.architecture.dialect.batch_norm.rolling_rate
+                change = max(change, rate * norm(np.sqrt(after[index, "rolling_variance"])))
+            self.note(index, column, relative_error(gap.clip(min=0), 0.0, floor=change))
 
 
 def _region_figures(lines: list[str]) -> dict[int, np.ndarray]:
