@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from pydarknet.formats.files import read_lines
 from pydarknet.layers.dropout import Dropout
 from pydarknet.network import Network
 from pydarknet.parameters import Parameters
+from pydarknet.store import Store
 from pydarknet.study.crosscheck.child import Darknet
 from pydarknet.study.crosscheck.samples import lively_parameters
 
@@ -62,8 +64,19 @@ class Case:
         parameters.load(self.weights, complete=True)
         return parameters
 
-    def network(self, keep: bool = False) -> Network:
-        return Network(self.architecture, self.parameters(), device=self.ops, keep=keep)
+    def network(self) -> Network:
+        """With parameters of its own, so it may be trained."""
+        return Network(self.architecture, self.parameters(), device=self.ops)
+
+    @cached_property
+    def store(self) -> Store:
+        """For the networks that only infer. They share it, since packing large filters takes seconds."""
+        return Store(self.parameters(), self.ops)
+
+    def inference_network(self, keep: bool = False) -> Network:
+        network = Network(self.architecture, self.store.parameters, device=self.ops, keep=keep)
+        network.store, network.planner.states = self.store, self.store.states
+        return network
 
     def load_in(self, darknet: Darknet, training: bool = False) -> None:
         """C parses the user's own lines, but for the settings above and for plain line ends."""

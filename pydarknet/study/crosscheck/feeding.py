@@ -13,7 +13,7 @@ from pydarknet.layers.passes import Job, Pass
 from pydarknet.loss.figures import Figures
 from pydarknet.network import LEAST_CAPACITY, Network
 from pydarknet.plan import Plan, Planner
-from pydarknet.study.crosscheck.case import Case
+from pydarknet.store import Store
 
 Arrays = Mapping[int, np.ndarray]  # by layer, in C's order, flat or not
 
@@ -65,9 +65,9 @@ class FedNetwork(Network):
 
     planner: FedPlanner
 
-    def __init__(self, case: Case) -> None:
-        super().__init__(case.architecture, case.parameters(), device=case.ops, keep=True)
-        self.planner = FedPlanner(self.architecture, self.ops, self.store.states, True)
+    def __init__(self, store: Store) -> None:
+        super().__init__(store.parameters.architecture, store.parameters, device=store.ops, keep=True)
+        self.store, self.planner = store, FedPlanner(self.architecture, self.ops, store.states, True)
 
     def feed(self, images: np.ndarray, outputs: Arrays) -> None:
         self.planner.outputs, self.planner.deltas = outputs, {}

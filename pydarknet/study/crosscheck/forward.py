@@ -15,7 +15,7 @@ LAYERS, FUSED = "Layers", "Fused inference"
 
 
 def our_outputs(case: Case, images: np.ndarray) -> dict[int, np.ndarray]:
-    network = case.network(keep=True)
+    network = case.inference_network(keep=True)
     network.forward(images)
     return {view.index: view.output for view in network.layers}
 
@@ -33,7 +33,7 @@ def compare_shapes(case: Case, theirs: Sequence[tuple[int, ...]]) -> list[Check]
 def compare_layers(case: Case, images: np.ndarray, theirs: Arrays) -> list[Check]:
     """Each layer that `theirs` has: alone, on their inputs to it; and chained, from the image on."""
     chained = our_outputs(case, images)
-    fed = FedNetwork(case)
+    fed = FedNetwork(case.store)
     fed.feed(images, chained | dict(theirs))
     checks = []
     for layer in case.layers:
@@ -49,7 +49,7 @@ def compare_layers(case: Case, images: np.ndarray, theirs: Arrays) -> list[Check
 
 def compare_fused(case: Case, images: np.ndarray, theirs: Arrays) -> list[Check]:
     """The plan that detection runs, which fuses layers and reuses memory, and so shows only the heads."""
-    outputs = zip(case.heads or case.layers[-1:], case.network().forward(images), strict=True)
+    outputs = zip(case.heads or case.layers[-1:], case.inference_network().forward(images), strict=True)
     return [
         Check.within(FUSED, layer, {"error": relative_error(output, theirs[layer.index])}, TOLERANCE)
         for layer, output in outputs

@@ -1,6 +1,5 @@
 """Compare one picture's whole way through C and through pydarknet."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -42,15 +41,11 @@ def compare_inference(
 
     checks, images = compare_shapes(case, shapes), ours.input
     if not checks:
-        copy = Path(shutil.copyfile(image, case.folder / "picture"))  # C may pass the name to a shell
-        decoded, fitted = darknet.c.read_image(copy, net.channels, letterbox)
-        images = fitted[None]
+        decoding, decoded = compare_decoding(case, darknet, image, ours.image)
+        images = darknet.c.fit_image(decoded, letterbox)[None]
         outputs = darknet.c.predict(images)
         checks += compare_layers(case, images, outputs) + compare_fused(case, images, outputs)
-        checks += [
-            compare_decoding(image, ours.image, decoded),
-            compare_resizing(case, decoded, fitted, letterbox),
-        ]
+        checks += [decoding, compare_resizing(case, decoded, images[0], letterbox)]
         if case.heads:
             theirs = Picture(decoded.transpose(1, 2, 0), images, letterbox)
             checks += compare_detections(case, darknet, ours, theirs, outputs, thresh)

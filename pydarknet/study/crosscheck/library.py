@@ -78,11 +78,14 @@ class Library:
 
     # Inference
 
-    def read_image(self, path: Path, channels: int, letterbox: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The decoded image, and that fitted to the network. Both are (C, H, W)."""
-        image = self.c.load_image(bytes(path), 0, 0, channels)
-        fitted = (self.c.letterbox_image if letterbox else self.c.resize_image)(image, self.net.w, self.net.h)
-        return self._take_image(image), self._take_image(fitted)
+    def read_image(self, path: Path, channels: int) -> np.ndarray:
+        """(C, H, W) in 0..1."""
+        return self._take_image(self.c.load_image(bytes(path), 0, 0, channels))
+
+    def fit_image(self, pixels: np.ndarray, letterbox: bool) -> np.ndarray:
+        (c, h, w), data = pixels.shape, self._pointer(pixels)
+        fit = self.c.letterbox_image if letterbox else self.c.resize_image
+        return self._take_image(fit({"w": w, "h": h, "c": c, "data": data}, self.net.w, self.net.h))
 
     def predict(self, image: np.ndarray) -> Arrays:
         """Every layer's output."""

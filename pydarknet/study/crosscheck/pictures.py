@@ -1,6 +1,7 @@
 """Compare what comes before the network and after it: decoding, resizing and detections."""
 
 import math
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -25,14 +26,19 @@ RANKS = slice(100, 200)  # without a threshold, one is put among the candidates 
 SAME_BOX = 0.02  # two detections of a class are one object if they differ by less than this
 
 
-def compare_decoding(path: Path, ours: np.ndarray, theirs: np.ndarray) -> Check:
-    """Ours is (H, W, C) uint8, and C's is (C, H, W) in 0..1."""
-    planes = ours.transpose(2, 0, 1) / 255
+def compare_decoding(case: Case, darknet: Darknet, path: Path, ours: np.ndarray) -> tuple[Check, np.ndarray]:
+    """Ours is (H, W, C) uint8. Also returns the pixels for C to go on with: (C, H, W) in 0..1."""
+    planes = ours.transpose(2, 0, 1) / np.float32(255)
+    copy = shutil.copyfile(path, case.folder / "picture")  # C may pass the name to a shell
+    theirs = darknet.c.read_image(copy, len(planes))
     error = relative_error(planes, theirs) if planes.shape == theirs.shape else math.inf
     check = Check.within(PREPROCESSING, "decoding", {"error": error}, TOLERANCE)
+    if check.departs and not theirs.any():  # as Debian's does with every picture, if channels=1
+        check.verdict, check.note = Verdict.KNOWN, "C reads this picture as black, so it is given our pixels"
+        return check, planes
     if check.departs and (cause := _why_decoders_differ(path, error, len(planes))):
         check.verdict, check.note = Verdict.KNOWN, cause
-    return check
+    return check, theirs
 
 
 def _why_decoders_differ(path: Path, error: float, channels: int) -> str | None:
@@ -75,7 +81,7 @@ def compare_detections(
     case: Case, darknet: Darknet, ours: Picture, theirs: Picture, outputs: Arrays, thresh: float | None
 ) -> list[Check]:
     """From C's heads, which tests box decoding and NMS alone; then all the way from the file."""
-    network, shapes = case.network(), case.shapes()
+    network, shapes = case.inference_network(), case.shapes()
     heads = [outputs[head.index].reshape(1, *shapes[head.index]) for head in case.heads]
     scores = _scores(case, heads)
     if thresh is None:

@@ -177,7 +177,7 @@ def _allow_for_sums(check: Check, terms: int) -> None:
 class _InStep:
     def __init__(self, case: Case, darknet: Darknet, start: int) -> None:
         self.case, self.darknet, self.c = case, darknet, darknet.c
-        self.trainer, self.network = CTrainer(case, darknet, start), FedNetwork(case)
+        self.trainer, self.network = CTrainer(case, darknet, start), FedNetwork(case.network().store)
         self.network.seen = start * self.trainer.net.batch
         self.errors: dict[tuple[str, int], dict[str, float]] = defaultdict(dict)
 
