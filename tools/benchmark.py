@@ -171,9 +171,8 @@ def main() -> None:
         if args.work == "memory":
             for contender in "pydarknet", *args.peers:
                 with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                    print(
-                        f"{name} {contender}: {pool.submit(peak_memory, name, args, contender).result():.2f} GB"
-                    )
+                    peak = pool.submit(peak_memory, name, args, contender).result()
+                print(f"{name} {contender}: {peak:.2f} GB")
         else:
             with tempfile.TemporaryDirectory() as folder:
                 compare_times(Case(name, args, Path(folder)), args)

@@ -13,15 +13,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pydarknet.activations import Activation
 from pydarknet.backends.cpu.filters import Layout, Phase, Shares, share_of
-from pydarknet.backends.cpu.finish import Finish, finish
+from pydarknet.backends.cpu.finish import Finish, finish_line
 from pydarknet.backends.cpu.kernel import Launch, Map, Task, as_row, ceil_div, kernel, offsets, pixel_at
 from pydarknet.backends.cpu.machine import L2, LANES, LINE, MR, NR
-from pydarknet.backends.cpu.tile import Walk, multiply
-from pydarknet.backends.cpu.vector import load, load_some, splat, store
+from pydarknet.backends.cpu.tile import Sums, Walk, multiply, multiply_packed
+from pydarknet.backends.cpu.vector import is_given, load_some, splat, store
 from pydarknet.jit import Floats, Ints, scalar, scalar_out_of_line
 
-STRIP = 16 * MR  # pixels multiplied between two finishes; their sums stay in L1
+STRIP = 16 * MR  # pixels that meet each panel in turn; their windows stay in L1
 TASK = 2**17  # multiplications that are worth a task
 
 
@@ -145,15 +146,15 @@ def convolve(
 
     strides = (0, x.strides[2] // 4) if in_place else (blocks.row, blocks.pixel)
     rows, taps = _band_offsets(blocks, phase, *strides)
-    walk = Walk(rows, offsets(taps[:, None] + np.arange(layout.inputs)), layout.depthwise)
-    tables = [_pixel_offsets(blocks, m.row, m.pixel) for m in (Map.of(addend), Map.of(out))]
+    places = _pixel_offsets(blocks, out.strides[1] // 4, out.strides[2] // 4)
+    walk = Walk(rows, offsets(taps[:, None] + np.arange(layout.inputs)), places, layout.depthwise)
     panels = min(ceil_div(TASK, len(rows) * max(depth, 1) * NR), layout.panels)
     if filters.size <= L2 // 8:
         panels = layout.panels
     tasks = len(out) * blocks.down * blocks.across * ceil_div(layout.panels, panels)
     arguments = x, blocks, walk, depth, filters, filters.strides[0] // 4, panels
     how = how._replace(addend=addend, out=out)
-    return _convolve(tasks, *arguments, how, *tables, scratch=STRIP * NR + _band_size(blocks))
+    return _convolve(tasks, *arguments, how, scratch=NR + _band_size(blocks))
 
 
 @kernel
@@ -167,34 +168,29 @@ def _convolve(
     panel_step: int,
     panels: int,
     how: Finish,
-    addend_offsets: Ints,
-    out_offsets: Ints,
 ) -> None:
     """Some panels of one block."""
     parts = (how.out.c - 1) // (panels * NR) + 1
     block, first = _block(blocks, task.number // parts, how.out), task.number % parts * panels * NR
-    sums, band = task.scratch, task.scratch + STRIP * NR
+    biases, band = task.scratch, task.scratch + NR
     if blocks.pixel == 0:
         band = pixel_at(x, block.n, block.y, block.x)
     elif task.previous // parts != task.number // parts:
         _copy_band(x, 0, x.c, blocks, block, band)
 
-    addend, out = (
-        pixel_at(how.addend, block.n, block.y, block.x),
-        pixel_at(how.out, block.n, block.y, block.x),
-    )
+    out, end = pixel_at(how.out, block.n, block.y, block.x), min(first + panels * NR, how.out.c)
     pixels = block.lines * block.columns
     for start in range(0, pixels, STRIP):
-        strip, height = Walk(walk.rows + start, walk.steps, walk.lanewise), min(STRIP, pixels - start)
-        for column in range(first, min(first + panels * NR, how.out.c), NR):
-            width, panel = min(NR, how.out.c - column), filters + column // NR * panel_step
-            multiply(sums, band + column * walk.lanewise, strip, panel, height, width, depth, 0)
-            for j in range(0, width, LANES):
-                c = column + j
-                bias = load_some(how.biases + c, width - j)
-                for r in range(height):
-                    places = addend + (addend_offsets[start + r] + c), out + (out_offsets[start + r] + c)
-                    finish(how, load(sums + (r * NR + j)) + bias, places[0], places[1], width - j)
+        strip = Walk(walk.rows + start, walk.steps, walk.places + start, walk.lanewise)
+        for column in range(first, end, NR):
+            width, panel = min(NR, end - column), filters + column // NR * panel_step
+            for j in range(0, NR, LANES):
+                store(biases + j, load_some(how.biases + (column + j), width - j))
+            sums, source = Sums(biases, 0, out + column, how.slope), band + column * walk.lanewise
+            multiply(sums, source, strip, panel, min(STRIP, pixels - start), width, depth)
+    if how.activation != Activation.LINEAR or is_given(how.addend.data):
+        for y in range(block.y, block.y + block.lines):
+            finish_line(how, block.n, y, block.x, block.columns, first, end)
 
 
 def gradient(
@@ -211,7 +207,8 @@ def gradient(
     blocks = _cut(delta, phase, pixels, pixel_stride)
 
     steps, taps = _band_offsets(blocks, phase, blocks.row, blocks.pixel)
-    walk = Walk(offsets(np.arange(shares.channels)[:, None] + taps), steps, layout.depthwise)
+    rows = offsets(np.arange(shares.channels)[:, None] + taps)
+    walk = Walk(rows, steps, offsets(np.arange(len(rows)) * NR), layout.depthwise)
     delta_offsets = _pixel_offsets(blocks, delta.strides[1] // 4, delta.strides[2] // 4)
     arguments = x, delta, delta_offsets, blocks, walk, layout.taps, shares, out, out.strides[0] // 4
     return _gradient(shares.tasks, *arguments, scratch=len(steps) * NR + _band_size(blocks))
@@ -248,4 +245,6 @@ def _gradient(
                         panel + (p * NR + j), load_some(source + (delta_offsets[p] + column + j), width - j)
                     )
             sums = out + (copy * copy_step + (column * inputs + channel * NR) * taps)
-            multiply(sums, band + column * walk.lanewise, walk, panel, channels * taps, width, pixels, 1)
+            multiply_packed(
+                sums, band + column * walk.lanewise, walk, panel, channels * taps, width, pixels, True
+            )

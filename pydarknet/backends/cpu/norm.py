@@ -9,17 +9,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pydarknet.activations import Activation, activate_backward
-from pydarknet.backends.cpu.finish import Finish, finish
+from pydarknet.activations import Activation, activate, activate_backward
+from pydarknet.backends.cpu.finish import specialise
 from pydarknet.backends.cpu.kernel import Launch, Map, as_row, ceil_div, kernel
 from pydarknet.backends.cpu.machine import LANES
-from pydarknet.backends.cpu.vector import Vector, is_given, load, load_some, splat, store, store_some
+from pydarknet.backends.cpu.vector import (
+    Vector,
+    is_given,
+    load,
+    load_some,
+    prefetch,
+    splat,
+    store,
+    store_some,
+)
 from pydarknet.backends.reference import GAIN, MEAN, SHIFT, VARIANCE
 from pydarknet.dialect import BatchNorm
 from pydarknet.jit import Floats, scalar, sqrt, where
 
 CHUNK = 2**14  # floats that are worth a task
 MOST_CHUNKS = 64  # in a subdivision
+RUN = 2**11  # floats that the inner loops cover before they move down
 SLOPE, TILT, OFFSET = range(3)  # backward, out = slope·delta + tilt·(x − mean) + offset
 
 
@@ -41,7 +51,7 @@ class Chunks(NamedTuple):
             pixels,
             channels,
             ceil_div(channels, LANES) * LANES,
-            max(RUN[0] // channels, RUN[1]),
+            max(RUN // channels, 16),
         )
 
     @property
@@ -50,9 +60,6 @@ class Chunks(NamedTuple):
 
     def new_parts(self) -> np.ndarray:
         return np.zeros((self.tasks, 2, self.padded), np.float32)
-
-
-RUN = [1024, 4]
 
 
 class Norm(NamedTuple):
@@ -72,6 +79,21 @@ def _chunk(chunks: Chunks, task: int) -> tuple[int, int, int]:
     group, i = task // chunks.each, task % chunks.each
     first = group * chunks.pixels
     return group, first + chunks.pixels * i // chunks.each, first + chunks.pixels * (i + 1) // chunks.each
+
+
+@scalar
+def _read(x: Map, chunks: Chunks, pixel: int, c: int) -> Vector:
+    """The processor does not foresee this order of access, so ask for the next run now."""
+    at = x.data + (pixel * x.pixel + c)
+    prefetch(at + chunks.run * x.pixel)
+    return load_some(at, chunks.channels - c)
+
+
+@scalar
+def _write(out: Map, chunks: Chunks, pixel: int, c: int, value: Vector) -> None:
+    at = out.data + (pixel * out.pixel + c)
+    prefetch(at + chunks.run * out.pixel)
+    store_some(at, value, chunks.channels - c)
 
 
 @scalar
@@ -155,7 +177,7 @@ def _moments(task: int, chunks: Chunks, x: Map, parts: Floats) -> None:
         for c in range(0, x.c, LANES):
             origin, total, squares = _origin(x, chunks, group, c), splat(0), splat(0)
             for p in range(start, min(start + chunks.run, end)):
-                value = load_some(x.data + (p * x.pixel + c), x.c - c) - origin
+                value = _read(x, chunks, p, c) - origin
                 total += value
                 squares += value * value
             _add_part(parts, chunks, task, c, start == first, total, squares)
@@ -194,24 +216,29 @@ def _terms(
 def forward(activation: int, x: np.ndarray, terms: Floats, addend: Floats, out: np.ndarray) -> Launch:
     terms = _identity(x.shape[3]) if terms is None else terms
     chunks = Chunks.of(x, len(terms))
-    return _forward(
-        chunks.tasks, chunks, as_row(x), terms, Finish(None, activation, as_row(addend), as_row(out))
-    )
+    return _forward(chunks.tasks, chunks, activation, as_row(x), terms, as_row(addend), as_row(out))
 
 
 @kernel
-def _forward(task: int, chunks: Chunks, x: Map, terms: Floats, how: Finish) -> None:
+def _forward(
+    task: int, chunks: Chunks, activation: int, x: Map, terms: Floats, addend: Map, out: Map
+) -> None:
+    specialise(_forward_chunk, activation, (task, chunks, x, terms, addend, out))
+
+
+@scalar
+def _forward_chunk(
+    activation: int, task: int, chunks: Chunks, x: Map, terms: Floats, addend: Map, out: Map
+) -> None:
     group, first, end = _chunk(chunks, task)
     for start in range(first, end, chunks.run):
         for c in range(0, x.c, LANES):
             gain, shift = _term(terms, chunks, group, GAIN, c), _term(terms, chunks, group, SHIFT, c)
             for p in range(start, min(start + chunks.run, end)):
-                value = load_some(x.data + (p * x.pixel + c), x.c - c) * gain + shift
-                addend, out = (
-                    how.addend.data + (p * how.addend.pixel + c),
-                    how.out.data + (p * how.out.pixel + c),
-                )
-                finish(how, value, addend, out, x.c - c)
+                value = activate(activation, _read(x, chunks, p, c) * gain + shift)
+                if is_given(addend.data):
+                    value += _read(addend, chunks, p, c)
+                _write(out, chunks, p, c, value)
 
 
 # Backward
@@ -262,14 +289,21 @@ def _delta_moments(
     task: int, chunks: Chunks, activation: int, x: Map, delta: Map, terms: Floats, parts: Floats
 ) -> None:
     """Σ d and Σ d·(x − mean), where d is delta taken back through the activation."""
+    specialise(_delta_moments_chunk, activation, (task, chunks, x, delta, terms, parts))
+
+
+@scalar
+def _delta_moments_chunk(
+    activation: int, task: int, chunks: Chunks, x: Map, delta: Map, terms: Floats, parts: Floats
+) -> None:
     group, first, end = _chunk(chunks, task)
     for start in range(first, end, chunks.run):
         for c in range(0, x.c, LANES):
             gain, shift = _term(terms, chunks, group, GAIN, c), _term(terms, chunks, group, SHIFT, c)
             mean, total, moment = _term(terms, chunks, group, MEAN, c), splat(0), splat(0)
             for p in range(start, min(start + chunks.run, end)):
-                value = load_some(x.data + (p * x.pixel + c), x.c - c)
-                arriving = load_some(delta.data + (p * delta.pixel + c), x.c - c)
+                value = _read(x, chunks, p, c)
+                arriving = _read(delta, chunks, p, c)
                 d = activate_backward(activation, value * gain + shift, arriving)
                 total += d
                 moment += d * (value - mean)
@@ -307,6 +341,13 @@ def _delta_terms(
 def _backward(
     task: int, chunks: Chunks, activation: int, x: Map, delta: Map, terms: Floats, line: Floats, out: Map
 ) -> None:
+    specialise(_backward_chunk, activation, (task, chunks, x, delta, terms, line, out))
+
+
+@scalar
+def _backward_chunk(
+    activation: int, task: int, chunks: Chunks, x: Map, delta: Map, terms: Floats, line: Floats, out: Map
+) -> None:
     group, first, end = _chunk(chunks, task)
     for start in range(first, end, chunks.run):
         for c in range(0, x.c, LANES):
@@ -314,9 +355,7 @@ def _backward(
             mean, slope = _term(terms, chunks, group, MEAN, c), _term(line, chunks, group, SLOPE, c)
             tilt, offset = _term(line, chunks, group, TILT, c), _term(line, chunks, group, OFFSET, c)
             for p in range(start, min(start + chunks.run, end)):
-                value = load_some(x.data + (p * x.pixel + c), x.c - c)
-                arriving = load_some(delta.data + (p * delta.pixel + c), x.c - c)
+                value = _read(x, chunks, p, c)
+                arriving = _read(delta, chunks, p, c)
                 d = activate_backward(activation, value * gain + shift, arriving)
-                store_some(
-                    out.data + (p * out.pixel + c), slope * d + (tilt * (value - mean) + offset), x.c - c
-                )
+                _write(out, chunks, p, c, slope * d + (tilt * (value - mean) + offset))

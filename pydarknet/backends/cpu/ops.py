@@ -127,14 +127,14 @@ class CpuOps(Ops):
             if layout.winograd:
                 lead = 2 - conv.window.lead if backward else conv.window.lead
                 yield winograd.convolve(
-                    layout, lead, x, panels, Finish(biases, activation, addend, out), self.threads
+                    layout, lead, x, panels, Finish.of(biases, activation, addend, out), self.threads
                 )
                 continue
             for phase in phases(conv.window, backward):
                 depth = len(phase.taps) * layout.inputs
                 own, panels = panels[:, :depth], panels[:, depth:]
                 part = np.s_[:, phase.y :: phase.step_y, phase.x :: phase.step_x]
-                how = Finish(biases, activation, None if addend is None else addend[part], out[part])
+                how = Finish.of(biases, activation, None if addend is None else addend[part], out[part])
                 if out[part].size:
                     yield direct.convolve(layout, phase, x, own, how, self.threads)
 

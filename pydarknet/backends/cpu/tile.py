@@ -1,74 +1,99 @@
 """The one inner loop behind every convolution and its gradients: a product of two matrices.
 
-    c[r, :] (+)= Σₖ a[rows[r] + steps[k]] · b[k, :]         r < height, k < depth
+    sum = start[r, j] + Σₖ a[rows[r] + steps[k]] · b[k, j]        r < height, j < width, k < depth
+    out[places[r] + j] = max(sum, slope · sum)
 
-    a   anywhere. Two tables of offsets address it, so it may be a matrix, its transpose, or the
-        windows of an image, and is never packed.
-    b   (depth, NR), a packed panel
-    c   (height, NR)
+    a     anywhere. Tables of offsets address it, so it may be a matrix, its transpose, or the
+          windows of an image, and is never packed.
+    b     (depth, NR), a packed panel
 
-Only the vectors that hold the first `width` columns are computed. A `lanewise` product, for
-depthwise convolution, reads a[... + j] for column j rather than one value for all columns.
+A `lanewise` product, for depthwise convolution, reads a[... + j] for column j rather than one value
+for all columns. It may read, and ignore, up to NR values past the last column of a and of start.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import product
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from pydarknet.backends.cpu.machine import LANES, MR, NR, NV
-from pydarknet.backends.cpu.vector import VECTOR, broadcast, call, read, write
-from pydarknet.jit import Floats, Ints, scalar_out_of_line
+from pydarknet.backends.cpu.vector import VECTOR, broadcast, call, read, write, write_some
+from pydarknet.jit import Floats, Ints, scalar
 
 I64 = ir.IntType(64)
 
 
 class Walk(NamedTuple):
-    """How a product addresses `a`."""
+    """How a product addresses `a` and `out`."""
 
     rows: Ints
     steps: Ints
+    places: Ints
     lanewise: int
 
 
-@scalar_out_of_line
-def multiply(
-    c: Floats, a: Floats, walk: Walk, b: Floats, height: int, width: int, depth: int, add: int
+class Sums(NamedTuple):
+    start: Floats
+    start_step: int  # between its rows: 0 repeats one row, such as biases; -1 starts from zero
+    out: Floats
+    slope: float  # 1 changes nothing
+
+
+@scalar
+def multiply_packed(
+    c: Floats, a: Floats, walk: Walk, b: Floats, height: int, width: int, depth: int, add: bool
 ) -> None:
-    """Overwrite c with the product, or `add` to it."""
-    vectors = 1 if width <= LANES else 2 if width <= 2 * LANES else NV
+    """Overwrite c, which is (height, NR), or `add` to it. Whole vectors are written."""
+    multiply(Sums(c, NR if add else -1, c, 1.0), a, walk, b, height, (width + LANES - 1) & -LANES, depth)
+
+
+@scalar
+def multiply(sums: Sums, a: Floats, walk: Walk, b: Floats, height: int, width: int, depth: int) -> None:
+    """Whole tiles of MR rows, and then the rest in up to two smaller ones: 4 + 4 beats 6 + 2."""
+    vectors = (width + LANES - 1) // LANES
     r = 0
     while r < height:
         left = height - r
-        rows = min(left, MR) if left >= 2 * MR - 1 or left <= MR else left // 2  # 4 + 4 beats 6 + 2
-        variant = (walk.lanewise * (NV + 1) + vectors) * (MR + 1) + rows
-        _register_tile(variant, c + r * NR, a, walk.rows + r, walk.steps, b, depth, add)
-        r += rows
+        rows = MR if left >= 2 * MR - 1 else left if left <= MR else left // 2
+        tiles = max((left + 1) // MR - 1, 1) if left % MR else left // MR
+        variant = (walk.lanewise * NV + vectors - 1) * MR + rows - 1
+        tables = walk.rows + r, walk.steps, walk.places + r
+        start, tail = sums.start + r * sums.start_step, width - (vectors - 1) * LANES
+        _register_tiles(
+            variant, (tiles, a, *tables, b, depth, start, sums.start_step, sums.out, tail, sums.slope)
+        )
+        r += tiles * rows
 
 
 @intrinsic
-def _register_tile(
-    typing: Any, variant: Any, c: Any, a: Any, rows: Any, steps: Any, b: Any, depth: Any, add: Any
-) -> Any:
+def _register_tiles(typing: Any, variant: Any, operands: Any) -> Any:
+    """Each variant is a function of its own, with all the registers to itself."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        done = builder.append_basic_block()
-        switch = builder.switch(values[0], done)
-        for lanewise in False, True:
-            for vectors in sorted({1, 2, NV}):
-                for height in range(1, MR + 1):
-                    builder.position_at_end(builder.append_basic_block())
-                    switch.add_case((lanewise * (NV + 1) + vectors) * (MR + 1) + height, builder.block)
-                    _emit_tile(builder, lanewise, vectors, height, *values[1:])
-                    builder.branch(done)
-        builder.position_at_end(done)
+        arguments = cgutils.unpack_tuple(builder, values[1])
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        functions = []
+        for shape in product((0, 1), range(1, NV + 1), range(1, MR + 1)):
+            function = cgutils.get_or_insert_function(builder.module, kind, "tiles_{}_{}_{}".format(*shape))
+            if function.is_declaration:
+                function.linkage = "internal"
+                _emit_tiles(ir.IRBuilder(function.append_basic_block()), *shape, *function.args)
+            functions.append(function)
+        table = cgutils.global_constant(builder, "tiles", ir.Constant.literal_array(functions))
+        builder.call(builder.load(builder.gep(table, [I64(0), values[0]])), arguments)
 
-    return types.void(types.int64, c, a, rows, steps, b, types.int64, types.int64), emit
+    return types.void(types.int64, operands), emit
 
 
-def _emit_tile(builder: Any, lanewise: bool, vectors: int, height: int, *values: Any) -> None:
-    """height × vectors sums stay in registers for the whole depth."""
-    c, a, rows, steps, b, depth, add = values
+def _emit_tiles(builder: Any, lanewise: int, vectors: int, height: int, *operands: Any) -> None:
+    """For each tile, height × vectors sums stay in registers for the whole depth."""
+    tiles, a, rows, steps, places, b, depth, start, start_step, out, tail, slope = operands
+    cells = {key: cgutils.alloca_once(builder, VECTOR) for key in product(range(height), range(vectors))}
 
     def at(pointer: Any, offset: Any) -> Any:
         return builder.gep(pointer, [I64(offset) if isinstance(offset, int) else offset])
@@ -76,48 +101,57 @@ def _emit_tile(builder: Any, lanewise: bool, vectors: int, height: int, *values:
     def look_up(table: Any, index: Any) -> Any:
         return builder.sext(builder.load(at(table, index)), I64)
 
-    places = {(r, v): at(c, r * NR + v * LANES) for r in range(height) for v in range(vectors)}
-    starts = [at(a, look_up(rows, r)) for r in range(height)]
-    before = builder.block
-    with builder.if_then(builder.icmp_signed("!=", add, I64(0))):
-        loaded, adding = {key: read(builder, place) for key, place in places.items()}, builder.block
-    first = {key: _merge(builder, (VECTOR(None), before), (loaded[key], adding)) for key in places}
+    with _loop(builder, tiles) as tile:
+        numbers = [builder.add(builder.mul(tile, I64(height)), I64(r)) for r in range(height)]
+        for cell in cells.values():
+            builder.store(VECTOR(None), cell)
+        with builder.if_then(builder.icmp_signed(">=", start_step, I64(0))):
+            for (r, v), cell in cells.items():
+                builder.store(
+                    read(builder, at(at(start, builder.mul(numbers[r], start_step)), v * LANES)), cell
+                )
 
-    entry, loop, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
-    builder.cbranch(builder.icmp_signed(">", depth, I64(0)), loop, after)
-    builder.position_at_end(loop)
-    k = _merge(builder, (I64(0), entry))
-    sums = {key: _merge(builder, (first[key], entry)) for key in places}
-    step, panel_row = look_up(steps, k), at(b, builder.mul(k, I64(NR)))
-    columns = [read(builder, at(panel_row, v * LANES)) for v in range(vectors)]
-    last = {}
-    for r, start in enumerate(starts):
-        source = at(start, step)
-        shared = None if lanewise else broadcast(builder, builder.load(source))
-        for v, column in enumerate(columns):
-            factor = read(builder, at(source, v * LANES)) if lanewise else shared
-            last[r, v] = call(builder, f"llvm.fmuladd.v{LANES}f32", VECTOR, factor, column, sums[r, v])
-            sums[r, v].add_incoming(last[r, v], loop)
-    following = builder.add(k, I64(1))
-    k.add_incoming(following, loop)
-    _forbid_unrolling(builder.cbranch(builder.icmp_signed("<", following, depth), loop, after))
+        sources = [at(a, look_up(rows, number)) for number in numbers]
+        with _loop(builder, depth) as k:
+            step, panel_row = look_up(steps, k), at(b, builder.mul(k, I64(NR)))
+            columns = [read(builder, at(panel_row, v * LANES)) for v in range(vectors)]
+            for (r, v), cell in cells.items():
+                source = at(sources[r], step)
+                factor = (
+                    read(builder, at(source, v * LANES))
+                    if lanewise
+                    else broadcast(builder, builder.load(source))
+                )
+                fused = call(
+                    builder, f"llvm.fmuladd.v{LANES}f32", VECTOR, factor, columns[v], builder.load(cell)
+                )
+                builder.store(fused, cell)
 
-    builder.position_at_end(after)
-    results = {key: _merge(builder, (first[key], entry), (last[key], loop)) for key in places}
-    for key, place in places.items():
-        write(builder, place, results[key])
+        with builder.if_then(builder.fcmp_ordered("!=", slope, slope.type(1))):
+            slopes = broadcast(builder, builder.fptrunc(slope, ir.FloatType()))
+            for cell in cells.values():
+                total = builder.load(cell)
+                scaled = builder.fmul(total, slopes)
+                builder.store(builder.select(builder.fcmp_ordered(">", scaled, total), scaled, total), cell)
+
+        targets = [at(out, look_up(places, number)) for number in numbers]
+        writes = {
+            key: (at(targets[key[0]], key[1] * LANES), builder.load(cell)) for key, cell in cells.items()
+        }
+        for (_, v), pair in writes.items():
+            if v < vectors - 1:
+                write(builder, *pair)
+        write_some(builder, [writes[r, vectors - 1] for r in range(height)], tail)
+    builder.ret_void()
 
 
-def _merge(builder: Any, *arrivals: tuple[Any, Any]) -> Any:
-    node = builder.phi(arrivals[0][0].type)
-    for value, block in arrivals:
-        node.add_incoming(value, block)
-    return node
-
-
-def _forbid_unrolling(branch: Any) -> None:
-    """The loop is bound by its multiplications. Unrolled, it only takes longer to compile."""
-    module = branch.module
+@contextmanager
+def _loop(builder: Any, count: Any) -> Iterator[Any]:
+    """A counted loop that LLVM will not unroll: that would only make it slower to compile."""
+    with cgutils.for_range(builder, count) as loop:
+        yield loop.index
+        latch = builder.block
+    module = builder.module
     node = ir.MDValue(module, [], name=str(len(module.metadata)))
     node.operands = (node, module.add_metadata(["llvm.loop.unroll.disable"]))
-    branch.set_metadata("llvm.loop", node)
+    latch.terminator.set_metadata("llvm.loop", node)

@@ -60,6 +60,22 @@ def write(builder: Any, pointer: Any, value: Any) -> None:
     builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=4)
 
 
+def write_some(builder: Any, writes: list[Any], count: Any) -> None:
+    """Pairs of pointer and vector. Before AVX-512 a masked store is slow, so it is the last resort."""
+    done = builder.append_basic_block()
+    for relation, lanes in ((">=", LANES), ("==", LANES // 2)) if LANES < 16 else ():
+        with builder.if_then(builder.icmp_signed(relation, count, count.type(lanes)), likely=True):
+            for pointer, value in writes:
+                chosen = ir.VectorType(I32, lanes)(list(range(lanes)))
+                write(builder, pointer, builder.shuffle_vector(value, value, chosen))
+            builder.branch(done)
+    for pointer, value in writes:
+        masked = f"llvm.masked.store.v{LANES}f32.p0"
+        call(builder, masked, ir.VoidType(), value, pointer, I32(4), _first_lanes(builder, count))
+    builder.branch(done)
+    builder.position_at_end(done)
+
+
 def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
     return value if kind == vector else broadcast(builder, context.cast(builder, value, kind, types.float32))
 
@@ -107,20 +123,8 @@ def load_some(typing: Any, pointer: Any, count: Any) -> Any:
 
 @intrinsic
 def store_some(typing: Any, pointer: Any, value: Any, count: Any) -> Any:
-    """Before AVX-512 a masked store is slow, so whole and half vectors avoid it."""
-
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        pointer, value, count = values
-        done = builder.append_basic_block()
-        for relation, lanes in ((">=", LANES), ("==", LANES // 2)) if LANES < 16 else ():
-            with builder.if_then(builder.icmp_signed(relation, count, count.type(lanes)), likely=True):
-                chosen = ir.VectorType(I32, lanes)(list(range(lanes)))
-                write(builder, pointer, builder.shuffle_vector(value, value, chosen))
-                builder.branch(done)
-        masked = f"llvm.masked.store.v{LANES}f32.p0"
-        call(builder, masked, ir.VoidType(), value, pointer, I32(4), _first_lanes(builder, count))
-        builder.branch(done)
-        builder.position_at_end(done)
+        write_some(builder, [values[:2]], values[2])
 
     return types.void(pointer, vector, types.int64), emit
 

@@ -19,13 +19,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pydarknet.activations import Activation
 from pydarknet.backends.cpu.filters import Layout, Shares, share_of
-from pydarknet.backends.cpu.finish import Finish, finish
+from pydarknet.backends.cpu.finish import Finish, finish_line
 from pydarknet.backends.cpu.kernel import Launch, Map, Task, ceil_div, kernel, offsets, pixel_at
 from pydarknet.backends.cpu.machine import L2, LANES, LINE, MR, NR
-from pydarknet.backends.cpu.tile import Walk, multiply
-from pydarknet.backends.cpu.vector import Vector, load, load_some, prefetch, splat, store
-from pydarknet.jit import Floats, scalar, scalar_out_of_line
+from pydarknet.backends.cpu.tile import Walk, multiply_packed
+from pydarknet.backends.cpu.vector import (
+    Vector,
+    is_given,
+    load,
+    load_some,
+    prefetch,
+    splat,
+    store,
+    store_some,
+)
+from pydarknet.jit import Floats, scalar, scalar_out_of_line, where
 
 P, Q = math.sqrt(0.5), math.sqrt(2)
 PP, QQ = P * P, Q * Q
@@ -196,7 +206,12 @@ def convolve(
     if layout.inputs >= 128:
         most = TUNE[2]
     tiles = _cut(how.out, lead, most)
-    walk = Walk(offsets(np.arange(tiles.most) * CHUNK), offsets(np.arange(CHUNK)), False)
+    walk = Walk(
+        offsets(np.arange(tiles.most) * CHUNK),
+        offsets(np.arange(CHUNK)),
+        offsets(np.arange(tiles.most) * NR),
+        False,
+    )
     return _convolve(
         tiles.blocks * layout.panels,
         x,
@@ -208,7 +223,7 @@ def convolve(
     )
 
 
-TUNE = [48, 96, 96, 96]
+TUNE = [48, 96, 192, 128]
 
 
 @kernel
@@ -229,7 +244,7 @@ def _convolve(task: Task, x: Map, tiles: Tiles, walk: Walk, filters: Floats, how
             for line in range(i * depth * NR // 4, (i + 1) * depth * NR // 4, LINE):  # the next filters
                 prefetch(raw + (depth * 9 * NR + line))
             a, b = inputs + (c // CHUNK * 36 + i) * input_plane, transformed + i * FILTER_PLANE
-            multiply(outputs + i * output_plane, a, walk, b, count, width, depth, c)
+            multiply_packed(outputs + i * output_plane, a, walk, b, count, width, depth, c > 0)
     for t in range(count):
         _finish_tile(outputs + t * NR, output_plane, _corner(tiles, start + t), column, width, how, spare)
 
@@ -255,6 +270,7 @@ def _finish_tile(
     sums: Floats, plane: int, corner: Any, column: int, width: int, how: Finish, spare: Floats
 ) -> None:
     n, top, left = corner
+    adds_now = is_given(how.addend.data) and how.activation == Activation.LINEAR
     for lane in range(0, width, LANES):
         for j in range(6):
             _put(spare + j * LANES, 6 * LANES, _at(*_get(sums + (j * plane + lane), 6 * plane)))
@@ -265,7 +281,14 @@ def _finish_tile(
             addend, out = pixel_at(how.addend, n, top + i, left) + c, pixel_at(how.out, n, top + i, left) + c
             for j in range(4):
                 if left + j < how.out.w:
-                    finish(how, line[j] + bias, addend + j * how.addend.pixel, out + j * how.out.pixel, count)
+                    value = line[j] + bias
+                    value = where(how.slope * value > value, how.slope * value, value)
+                    if adds_now:
+                        value += load_some(addend + j * how.addend.pixel, count)
+                    store_some(out + j * how.out.pixel, value, count)
+    if how.activation != Activation.LINEAR:
+        for y in range(top, min(top + 4, how.out.h)):
+            finish_line(how, n, y, left, min(4, how.out.w - left), column, column + width)
 
 
 # Gradient
@@ -276,7 +299,12 @@ def gradient(lead: int, shares: Shares, x: np.ndarray, delta: np.ndarray, out: n
     tiles = _cut(delta, lead, TUNE[3])
     if tiles.blocks >= shares.copies or tiles.total >= 32 * shares.copies:
         tiles = _cut(delta, lead, TUNE[3], shares.copies)
-    walk = Walk(offsets(np.arange(CHUNK)), offsets(np.arange(tiles.most) * CHUNK), False)
+    walk = Walk(
+        offsets(np.arange(CHUNK)),
+        offsets(np.arange(tiles.most) * CHUNK),
+        offsets(np.arange(CHUNK) * NR),
+        False,
+    )
     arguments = x, delta, tiles, walk, shares, out, out.strides[0] // 4
     return _gradient(shares.tasks, *arguments, scratch=_scratch_size(tiles, shares.channels))
 
@@ -308,7 +336,7 @@ def _gradient(
                     for line in range(i * height * NR // 4, (i + 1) * height * NR // 4, LINE):
                         prefetch(raw + line)
                     a, b = inputs + (c // CHUNK * 36 + i) * input_plane, deltas + i * output_plane
-                    multiply(sums + i * FILTER_PLANE, a, walk, b, height, width, count, 0)
+                    multiply_packed(sums + i * FILTER_PLANE, a, walk, b, height, width, count, False)
                 _add_filters(sums, height, width, spare, raw)
 
 
