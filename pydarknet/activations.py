@@ -11,10 +11,12 @@ from pydarknet.jit import exp, floor, scalar, scalar_out_of_line, where
 
 Activation = IntEnum(
     "Activation",
-    "LINEAR LEAKY RELU LOGISTIC SWISH MISH RELU6 LOGGY TANH RELIE RAMP ELU SELU PLSE LHTAN HARDTAN STAIR",
+    "LINEAR LEAKY RELU LOGISTIC SWISH MISH RELU6 HARD_MISH GELU "
+    "LOGGY TANH RELIE RAMP ELU SELU PLSE LHTAN HARDTAN STAIR",
 )
 
 SELU_SCALE, SELU_ALPHA = 1.0507, 1.6732
+GELU_LINEAR, GELU_CUBIC = 2 * 0.797885, 2 * 0.035677  # the usual tanh fit, as (1 + tanh u) / 2 = σ(2u)
 
 
 @scalar
@@ -64,6 +66,10 @@ def _activate_others(kind: int, x: Any) -> Any:
         return logistic(x)
     if kind == Activation.RELU6:
         return where(x < 0, 0.0, where(x > 6, 6.0, x))
+    if kind == Activation.HARD_MISH:
+        return where(x < -2, 0.0, where(x > 0, x, x * (0.5 * x + 1)))
+    if kind == Activation.GELU:
+        return x * logistic(x * (GELU_LINEAR + GELU_CUBIC * x * x))
     if kind == Activation.LOGGY:
         return 2 * logistic(x) - 1
     if kind == Activation.TANH:
@@ -94,6 +100,11 @@ def _derivative_of_others(kind: int, x: Any) -> Any:
     if kind == Activation.SWISH:
         s = logistic(x)
         return s * (1 + x * (1 - s))
+    if kind == Activation.HARD_MISH:
+        return where(x > 0, 1.0, where(x > -2, x + 1, 0.0))
+    if kind == Activation.GELU:  # the fork puts y into this formula, which is for x
+        s = logistic(x * (GELU_LINEAR + GELU_CUBIC * x * x))
+        return s * (1 + x * (1 - s) * (GELU_LINEAR + 3 * GELU_CUBIC * x * x))
     y = _activate_others(kind, x)
     if kind == Activation.LOGISTIC:
         return y * (1 - y)

@@ -48,6 +48,10 @@ class Architecture:
         except CfgError as error:
             raise CfgError(f"{error}{self._suggest_size(width, height)}") from None
 
+    def first_trained(self, iteration: float) -> int:
+        """The lowest layer that `stopbackward` lets a delta reach, after so many iterations."""
+        return max((layer.index + 1 for layer in self.layers if layer.stops_backward(iteration)), default=0)
+
     def announce(self) -> None:
         logging.getLogger("pydarknet").info("Dialect: %s (%s)", self.dialect.name, self.dialect_reason)
 
@@ -65,13 +69,16 @@ class Architecture:
         return "\n".join(lines)
 
     def _read(self, net: Section, *sections: Section) -> None:
-        self.settings = Settings.read(net)
+        self.settings = Settings.read(net, self.dialect)
         if not sections:
             raise net.error("no layer follows; is the file cut short?")
         self.layers: list[Layer] = []
         for section in sections:
             self._add_layer(section)
         self.heads = [layer for layer in self.layers if isinstance(layer, Head)]
+        if self.dialect.timed_stop:
+            for layer in self.layers[: max(self.first_trained(math.inf) - 1, 0)]:
+                layer.frozen = True
 
     def _version_if_complete(self, weights: Path | None) -> tuple[int, int, int] | None:
         if weights is None:

@@ -1,5 +1,6 @@
 """Where the programs that we follow disagree: one frozen record for each."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -30,8 +31,15 @@ class Dialect:
     thresh: float = 0.5  # the default of -thresh
     dropout: float = 0.5  # the default of [dropout] probability
     backup_suffix: str = ".backup"  # the checkpoint that training keeps replacing
-    random_sides: range = range(320, 608 + 1, 32)  # the squares that random=1 trains on
+    random_sides: range | None = range(320, 608 + 1, 32)  # random=1's squares; None scales the cfg's size
     largest_for: int = 200  # random=1 ends with this many iterations at the largest size
+    early_saves: bool = True  # NAME_N.weights every 100 iterations below 1000; else every 1000 in a short run
+    crops: bool = False  # training stretches a jittered crop; otherwise it places the whole picture on grey
+    uniform_init: bool = False  # weights start as √(2 / fan-in) × U(−1, 1); otherwise × N(0, 1)
+    adam_eps: float = 1e-7  # the default of [net] eps
+    flat_shortcut: bool = False  # [shortcut] adds by flat index, and has no alpha or beta
+    timed_stop: bool = False  # stopbackward=N ends at iteration N, and stopbackward=1 freezes what is below
+    early_region: bool = False  # [region] is the one of 2016: see `loss/region.py`
 
 
 PJREDDIE = Dialect("pjreddie")
@@ -42,8 +50,43 @@ YOLOV5 = replace(
     batch_norm=BatchNorm(inside=1e-3, backward_inside=1e-3, rolling_rate=0.03),
     thresh=0.25,
 )
+ALEXEYAB = Dialect(
+    "alexeyab",
+    version=(0, 2, 5),
+    batch_norm=BatchNorm(unbiased=False),
+    loss="yolov4",
+    letterbox=False,
+    thresh=0.25,
+    dropout=0.2,
+    backup_suffix="_last.weights",
+    random_sides=None,
+    largest_for=100,
+    early_saves=False,
+    crops=True,
+    uniform_init=True,
+    adam_eps=1e-6,
+    flat_shortcut=True,
+    timed_stop=True,
+    early_region=True,
+)
 
-DIALECTS = {dialect.name: dialect for dialect in (PJREDDIE, PJREDDIE_CPU, YOLOV5)}
+DIALECTS = {dialect.name: dialect for dialect in (PJREDDIE, PJREDDIE_CPU, ALEXEYAB, YOLOV5)}
+
+# What the fork reads and the original does not.
+FORK_SECTIONS = ("sam", "scale_channels")
+FORK_KEYS = re.compile(
+    r"""mosaic | mosaic_bound | letter_box | flip | resize_step | ema_alpha | learning_rate_min | sgdr_\w+
+    | stride_[xy] | dilation | group_id | resize | scale_x_y | new_coords | iou_loss | iou_thresh(_kind)?
+    | (iou|obj|cls|delta)_normalizer | max_delta | objectness_smooth | label_smooth_eps | focal_loss
+    | counters_per_class | nms_kind | beta_nms | show_details | embedding_layer""",
+    re.VERBOSE,
+)
+FORK_LINES = re.compile(  # as "kind key=value"
+    r"""\w+\ activation=(mish|hard_mish|swish|relu6|gelu|revleaky) | \w+\ policy=sgdr | yolo\ loss=yolov4
+    | route\ groups=.* | shortcut\ from=.*,.*
+    | \w+\ stopbackward=([2-9]|\d\d+) | \w+\ random=\d*\.\d*[1-9]\d*""",
+    re.VERBOSE,
+)
 
 
 def _selects_yolov5(section: Section) -> str | None:
@@ -52,9 +95,22 @@ def _selects_yolov5(section: Section) -> str | None:
     return None
 
 
+def _needs_the_fork(section: Section) -> str | None:
+    if section.kind in FORK_SECTIONS:
+        return f"only the fork reads {section.where()}"
+    for key, option in section.options.items():
+        line = f"{key}={option.value.rstrip(', ').lower()}"
+        if FORK_KEYS.fullmatch(key) or FORK_LINES.fullmatch(f"{section.kind} {line}"):
+            return f"{section.where(key)} has {line}, which only the fork reads"
+    return None
+
+
 # The rules of `-dialect auto`, in order. A sign in the cfg is a function that gives its reason, or None.
-CFG_SIGNS: list[tuple[Dialect, Callable[[Section], str | None]]] = [(YOLOV5, _selects_yolov5)]
-HEADER_SIGNS: dict[tuple[int, int, int], Dialect] = {}
+CFG_SIGNS: list[tuple[Dialect, Callable[[Section], str | None]]] = [
+    (YOLOV5, _selects_yolov5),
+    (ALEXEYAB, _needs_the_fork),
+]
+HEADER_SIGNS: dict[tuple[int, int, int], Dialect] = {ALEXEYAB.version: ALEXEYAB}
 
 
 def choose_dialect(
@@ -64,6 +120,15 @@ def choose_dialect(
 
     `version` is the header of weights that fill the whole net. A backbone file never decides.
     """
+    dialect, reason = _choose(wanted, sections, version)
+    if sections and sections[0].integer("letter_box", 0):
+        dialect = replace(dialect, letterbox=True)
+    return dialect, reason
+
+
+def _choose(
+    wanted: str | Dialect, sections: Sequence[Section], version: tuple[int, int, int] | None
+) -> tuple[Dialect, str]:
     if isinstance(wanted, Dialect):
         return wanted, "asked for"
     if wanted in DIALECTS:

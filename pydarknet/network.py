@@ -160,7 +160,8 @@ class Network:
             )
         truths = self._checked(truths, len(images))
         at_once = self._subdivisions_at_once(size, len(subdivisions))
-        job = Job(each * at_once, size, True, True, at_once, _capacity(truths))
+        first_trained = self.architecture.first_trained(self.iteration)
+        job = Job(each * at_once, size, True, True, at_once, _capacity(truths), first_trained)
 
         figures: list[list[Figures]] = []
         with self._lock:
@@ -176,6 +177,7 @@ class Network:
         with self._lock:
             self.store.update(rate)
             self.seen += self.settings.batch
+            self.store.average(self.iteration)
 
     def save_weights(self, path: StrPath) -> None:
         with self._lock:
@@ -200,9 +202,8 @@ class Network:
         return 4 * copies * sum(map(math.prod, shapes)) + self._subdivision_bytes(size, subdivisions)
 
     def _subdivision_bytes(self, size: Shape, subdivisions: int) -> int:
-        return self.planner.arena_bytes(
-            Job(self.settings.batch // subdivisions, size, True, True, 1, LEAST_CAPACITY)
-        )
+        images, deepest = self.settings.batch // subdivisions, self.architecture.first_trained(math.inf)
+        return self.planner.arena_bytes(Job(images, size, True, True, 1, LEAST_CAPACITY, deepest))
 
     def _subdivisions_at_once(self, size: Shape, count: int) -> int:
         if (size, count) not in self._at_once:
@@ -236,6 +237,9 @@ class Network:
             rows = np.zeros((job.images, job.capacity, 5), np.float32)
             for image_rows, truth in zip(rows, truths, strict=True):
                 image_rows[: len(truth)] = truth
+            each = job.images // job.subdivisions  # C counts a subdivision as seen before it runs it
+            seen = self.seen + position + (np.arange(job.images) // each + 1) * each
+            plan.write(inputs.seen, np.minimum(seen, 2**31 - 1))
             plan.write(inputs.truths.rows, rows.reshape(-1))
             plan.write(inputs.truths.counts, np.array([len(truth) for truth in truths]))
         return plan

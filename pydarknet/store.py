@@ -11,6 +11,7 @@ from pydarknet.errors import TrainingError
 from pydarknet.layers.base import Layer, State
 from pydarknet.parameters import Parameters
 
+EMA_MARGIN = 1000  # iterations
 LEARNED = ("biases", "scales", "weights")
 COMMITTED = (
     ".updates",
@@ -37,6 +38,8 @@ class Store:
         self._update: list[Callable[[], None]] = []
         self._add_up: Callable[[Sequence[Array]], None] | None = None
         self._leads = True
+        self._averaging = False  # whether the `.ema` arrays hold an average
+        self._blends: dict[tuple[float, bool], Callable[[], None]] = {}
         self._uncommitted = False
 
     def prepare(self, training: bool) -> None:
@@ -44,7 +47,8 @@ class Store:
         if training not in self._refill:
             tape = Tape()
             for layer, state in zip(self.layers, self.states, strict=True):
-                (layer.prepare_training if training else layer.prepare_inference)(self.ops, tape.ops, state)
+                learns = training and not layer.frozen
+                (layer.prepare_training if learns else layer.prepare_inference)(self.ops, tape.ops, state)
             self._refill[training] = self.ops.compile(tape.calls)
         if training not in self._fresh:
             self._refill[training]()
@@ -86,16 +90,48 @@ class Store:
             part()
         self._uncommitted = False
 
+    def average(self, iteration: int) -> None:
+        """The fork's `ema_alpha`, after this iteration's update.
+
+        From half way, a moving average follows the weights. It replaces them 1000 iterations before
+        the end, which leaves time for the rolling statistics to catch up.
+        """
+        alpha, total = self.settings.ema_alpha, self.settings.max_batches
+        if not alpha or not total // 2 <= iteration <= total - EMA_MARGIN:
+            self._averaging = False
+            return
+        if not self._averaging:
+            self._blend(0.0, to_weights=False)
+            self._averaging = True
+        elif iteration < total - EMA_MARGIN:
+            self._blend(alpha, to_weights=False)
+        else:
+            self._blend(1.0, to_weights=True)
+
+    def _blend(self, alpha: float, to_weights: bool) -> None:
+        """Write alpha × the average + (1 − alpha) × the weights over one of them."""
+        if (alpha, to_weights) not in self._blends:
+            tape = Tape()
+            for layer, state in zip(self.layers, self.states, strict=True):
+                for name in state.keys() & LEARNED:
+                    arrays = self._optimizer_arrays(layer, name)["ema"], state[name]
+                    mean, values = (array.reshape(len(array), 1, 1, -1) for array in arrays)
+                    tape.ops.combine(alpha, mean, 1 - alpha, values, values if to_weights else mean)
+            self._blends[alpha, to_weights] = self.ops.compile(tape.calls)
+        self._blends[alpha, to_weights]()
+
     def _compile_update(self) -> list[Callable[[], None]]:
-        """As in C, layers below `stopbackward` get no gradient, but their weights still decay."""
+        """As in C, layers below `stopbackward` get no gradient, but decay unless they are frozen."""
         commit, tape, settings = Tape(), Tape(), self.settings
         for layer, state in zip(self.layers, self.states, strict=True):
+            if layer.frozen:
+                continue
             optimizer = {name: self._optimizer_arrays(layer, name) for name in LEARNED if name in state}
             layer.commit(commit.ops, state, settings.subdivisions)
             for name, arrays in optimizer.items():
                 if settings.adam:
                     constants = layer.learning_rate, settings.b1, settings.b2, settings.eps
-                    updates, m, v = arrays.values()
+                    updates, m, v = arrays["updates"], arrays["m"], arrays["v"]
                     tape.ops.adam(self._schedule, *constants, updates, m, v, state[name])
                 else:
                     tape.ops.sgd(
@@ -112,7 +148,8 @@ class Store:
         ]
 
     def _optimizer_arrays(self, layer: Layer, name: str) -> dict[str, Array]:
-        state, kinds = self.states[layer.index], ("updates", "m", "v") if self.settings.adam else ("updates",)
+        state = self.states[layer.index]
+        kinds = ["updates"] + ["m", "v"] * self.settings.adam + ["ema"] * bool(self.settings.ema_alpha)
         for kind in kinds:
             if f"{name}.{kind}" not in state:
                 state[f"{name}.{kind}"] = self.ops.zeros(state[name].shape)
@@ -130,20 +167,20 @@ class Store:
     def optimizer_state(self) -> dict[str, np.ndarray]:
         """Arrays in C's layout, named like "12.weights.updates". They may change at the next update."""
         arrays = {name: self.ops.to_host(array) for name, array in self._optimizer().items()}
-        return {"steps": np.array(self.steps), **arrays}
+        return {"steps": np.array(self.steps), "averaging": np.array(int(self._averaging)), **arrays}
 
     def restore_optimizer(self, saved: Mapping[str, np.ndarray]) -> None:
         arrays = self._optimizer()
-        if set(saved) != {"steps", *arrays} or any(
+        if set(saved) != {"steps", "averaging", *arrays} or any(
             saved[name].shape != arrays[name].shape for name in arrays
         ):
             raise TrainingError(
                 f"the saved momentum does not fit {self.parameters.architecture.path}: "
-                "its layers or adam have changed"
+                "its layers, adam or ema_alpha have changed"
             )
         for name, array in arrays.items():
             self.ops.write(array, saved[name])
-        self.steps = int(saved["steps"])
+        self.steps, self._averaging = int(saved["steps"]), bool(saved["averaging"])
 
     def to_host(self) -> Parameters:
         """The parameters, brought up to date from the device."""

@@ -86,6 +86,10 @@ class Ops:
         """out = alpha·x + beta·addend. Either may be `out` itself."""
         out[...] = alpha * x if addend is None else alpha * x + beta * addend
 
+    def multiply(self, x: Array, factors: Array, addend: Array, out: Array) -> None:
+        """out = x·factors + addend. Any axis of `factors` may have the length 1."""
+        self._finish(x * factors, addend, out)
+
     def activate(self, activation: int, x: Array, terms: Array, addend: Array, out: Array) -> None:
         """out = activation(gain·x + shift) + addend. Without `terms`, gain is 1 and shift is 0."""
         self._finish(activations.activate(activation, self._affine(x, terms)), addend, out)

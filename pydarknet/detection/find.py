@@ -49,7 +49,7 @@ def find_objects(network: Network, picture: Picture, thresh: float) -> Found:
     boxes, scores = (np.concatenate(parts) for parts in zip(*decoded, strict=True))
     if picture.letterbox:
         boxes = undo_letterbox(boxes, width, height, net_w, net_h)
-    rows, classes = suppress(boxes, scores)
+    rows, classes = suppress(boxes, scores, beta=network.heads[-1].nms_beta)
     return Found(boxes[rows], classes, scores[rows, classes], width, height)
 
 

@@ -8,20 +8,24 @@ from pydarknet.layers.base import Context, Layer
 from pydarknet.layers.convolutional import Convolutional
 from pydarknet.layers.dropout import Dropout
 from pydarknet.layers.maxpool import Maxpool
+from pydarknet.layers.product import Sam, ScaleChannels
+from pydarknet.layers.region import Region
+from pydarknet.layers.reorg import Reorg
 from pydarknet.layers.route import Route
 from pydarknet.layers.shortcut import Shortcut
 from pydarknet.layers.upsample import Upsample
 from pydarknet.layers.yolo import Yolo
+from pydarknet.layers.yolov4 import YoloV4
 from pydarknet.layers.yolov5 import YoloV5
 
-YOLO_LOSSES: dict[str, type[Yolo]] = {"yolov3": Yolo, "yolov5": YoloV5}
+YOLO_LOSSES: dict[str, type[Yolo]] = {"yolov3": Yolo, "yolov4": YoloV4, "yolov5": YoloV5}
 
 
 def read_yolo(section: Section, context: Context) -> Layer:
     """A [yolo] section is the head that its `loss` names, or else its dialect's."""
     head = YOLO_LOSSES[section.choice("loss", YOLO_LOSSES, context.dialect.loss)]
     for other in context.earlier:
-        if isinstance(other, Yolo) and type(other) is not head:
+        if other.name == head.name and type(other) is not head:
             raise section.error(
                 f"its loss is not that of the [yolo] on line {other.section.line}; "
                 "write the same `loss=` in every [yolo] section",
@@ -38,7 +42,11 @@ KINDS: dict[str, Callable[[Section, Context], Layer]] = {
     "dropout": Dropout,
     "max": Maxpool,
     "maxpool": Maxpool,
+    "region": Region,
+    "reorg": Reorg,
     "route": Route,
+    "sam": Sam,
+    "scale_channels": ScaleChannels,
     "shortcut": Shortcut,
     "upsample": Upsample,
     "yolo": read_yolo,

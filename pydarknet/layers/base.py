@@ -51,12 +51,15 @@ class Layer:
         self.index = len(context.earlier)
         self.inputs: tuple[int, ...] = (self.index - 1,)
         self.channels = context.channels(self.index - 1)  # of the output
-        self.stopbackward = bool(section.integer("stopbackward", 0))
+        self.stopbackward = section.integer("stopbackward", 0, low=0)
+        self.stop_is_timed = context.dialect.timed_stop and self.stopbackward > 1
+        self.frozen = False  # it trains as it infers, and no update touches it
         self.learning_rate = section.number("learning_rate", 1.0, low=0)
         self.dontload = bool(section.integer("dontload", 0))
         self.dontloadscales = bool(section.integer("dontloadscales", 0))
         self.dontsave = bool(section.integer("dontsave", 0))
         section.refuse(truth=0, onlyforward=0, numload=0, smooth=0)
+        section.refuse(clip=0, dont_update=0, burnin_update=0, train_only_bn=0)
 
     def shape(self, *inputs: Shape) -> Shape:
         return inputs[0]
@@ -68,6 +71,10 @@ class Layer:
     def flops(self, output: Shape) -> int:
         """Floating-point operations for one image, as Darknet counts them."""
         return 0
+
+    def stops_backward(self, iteration: float) -> bool:
+        """Whether the backward pass ends above this layer, after so many iterations."""
+        return iteration < self.stopbackward if self.stop_is_timed else self.stopbackward > 0
 
     @property
     def is_plain_sum(self) -> bool:
@@ -104,8 +111,15 @@ class Layer:
     # For the constructors
 
     def read_activation(self, default: str) -> Activation:
-        names = [kind.name.lower() for kind in Activation]
-        return Activation[self.section.choice("activation", names, default).upper()]
+        kinds = {kind.name.lower(): kind for kind in Activation} | {"revleaky": Activation.LEAKY}
+        return kinds[self.section.choice("activation", kinds, default)]
+
+    def read_strides(self) -> tuple[int, int]:
+        """Down, then across."""
+        stride = self.section.integer("stride", 1, low=1)
+        return self.section.integer("stride_y", stride, low=1), self.section.integer(
+            "stride_x", stride, low=1
+        )
 
     def read_sources(self, key: str) -> tuple[int, ...]:
         """Layer numbers: counted from the first layer, or back from this one if negative."""

@@ -24,11 +24,7 @@ class Convolutional(Layer):
     def __init__(self, section: Section, context: Context) -> None:
         super().__init__(section, context)
         filters = section.integer("filters", 1, low=1)
-        size = section.integer("size", 1, low=1)
-        stride = section.integer("stride", 1, low=1)
-        padding = section.integer("padding", 0, low=0)
-        if section.integer("pad", 0):
-            padding = size // 2
+
         groups = section.integer("groups", 1, low=1)
         if filters % groups or self.channels % groups:
             raise section.error(
@@ -38,11 +34,26 @@ class Convolutional(Layer):
         self.activation = self.read_activation("logistic")
         self.batch_normalize = bool(section.integer("batch_normalize", 0))
         section.refuse(binary=0, xnor=0, flipped=0)
-        section.ignore("dot")
+        section.refuse(antialiasing=0, assisted_excitation=0, share_index=None, cbn=0, bin_output=0)
+        section.refuse(sway=0, rotate=0, stretch=0, stretch_sway=0, grad_centr=0, reverse=0, coordconv=0)
+        section.ignore("dot", "angle", "stream", "wait_stream")
 
         self.norm = context.dialect.batch_norm
-        self.conv = Convolution(Window(size, stride, stride, 2 * padding), self.channels, filters, groups)
+        self.uniform_init = context.dialect.uniform_init
+        self.conv = Convolution(self._read_window(), self.channels, filters, groups)
         self.channels = filters
+
+    def _read_window(self) -> Window:
+        section = self.section
+        size, padding = section.integer("size", 1, low=1), section.integer("padding", 0, low=0)
+        if section.integer("pad", 0):
+            padding = size // 2
+        dilation = section.integer("dilation", 1, low=1, high=1024)
+        if size == 1:
+            dilation = 1
+        if dilation > 1 and 2 * padding != size - 1:  # otherwise the fork's output has the wrong size
+            raise section.error("dilation needs an odd size and pad=1", "dilation")
+        return Window(size, *self.read_strides(), 2 * padding * dilation, dilation)
 
     def shape(self, *inputs: Shape) -> Shape:
         return Shape(*self.conv.window.output_size(inputs[0].h, inputs[0].w), self.channels)
@@ -61,24 +72,33 @@ class Convolutional(Layer):
         return {**dict.fromkeys(names, (self.channels,)), "weights": self.conv.weight_shape}
 
     def initial_parameters(self, random: np.random.Generator) -> dict[str, np.ndarray]:
-        """Weights are N(0, 2 / fan-in) and scales are 1. All else is 0, even the rolling variance."""
+        """Weights are drawn, times √(2 / fan-in). Scales are 1. All else is 0, even the rolling variance."""
         values = {name: np.zeros(shape, np.float32) for name, shape in self.parameter_shapes().items()}
         if self.batch_normalize:
             values["scales"] += 1
-        random.standard_normal(dtype=np.float32, out=values["weights"])
+        if self.uniform_init:
+            values["weights"] = 2 * random.random(self.conv.weight_shape, np.float32) - 1
+        else:
+            random.standard_normal(dtype=np.float32, out=values["weights"])
         values["weights"] *= math.sqrt(2 / values["weights"][0].size)
         return values
 
     def prepare_inference(self, ops: Ops, record: Ops, state: State) -> None:
-        """Fold the rolling statistics into the filters and biases."""
-        gain, state["folded_biases"] = None, state["biases"]
+        """Fold the rolling statistics into the filters and biases. A frozen layer is asked twice."""
+        if "folded_filters" not in state:
+            state["folded_filters"], state["folded_biases"] = (
+                ops.new_filters(self.conv, False),
+                state["biases"],
+            )
+            if self.batch_normalize:
+                state["folded_biases"] = ops.zeros(self.channels)
+        gain = None
         if self.batch_normalize:
-            gain, state["folded_biases"] = ops.zeros((2, self.channels))
+            gain = ops.zeros(self.channels)
             rolling = state["rolling_mean"], state["rolling_variance"]
             record.fold_batch_norm(
                 self.norm, *rolling, state["scales"], state["biases"], gain, state["folded_biases"]
             )
-        state["folded_filters"] = ops.new_filters(self.conv, False)
         record.pack_filters(self.conv, False, state["weights"], gain, state["folded_filters"])
 
     def prepare_training(self, ops: Ops, record: Ops, state: State) -> None:
@@ -108,7 +128,7 @@ class Convolutional(Layer):
 
     def forward(self, run: Pass, *inputs: Tensor) -> Tensor:
         (x,), state, out = inputs, run.states[self.index], run.new_output(self)
-        if not run.job.training:
+        if self.frozen or not run.job.training:
             filters, biases = state["folded_filters"], state["folded_biases"]
             run.ops.conv_forward(self.conv, x, filters, biases, self.activation, run.addend(self), out)
             return out

@@ -26,6 +26,8 @@ class Head(Layer):
     jitter: float  # these three are for the loader, which reads the last head's
     random: float
     max_boxes: int | None
+    resize = 1.0  # also for the loader: the fork's largest zoom, in or out
+    nms_beta: float | None = None  # the last head's: the power of the distance term in NMS, if there is one
     loss_options: tuple[str, ...]  # the attributes that decide its slots' roles, which `explain` may change
     matches_per_truth = 1  # the most slots that one truth can take
 

@@ -19,7 +19,9 @@ class Maxpool(Layer):
         stride = section.integer("stride", 1, low=1)
         size = section.integer("size", stride, low=1)
         padding = section.integer("padding", size - 1, low=0, high=2 * (size - 1))
-        self.window = Window(size, stride, stride, padding)
+        self.window = Window(size, *self.read_strides(), padding)
+        section.refuse(maxpool_depth=0, antialiasing=0, maxpool_zero_nonmax=0)
+        section.ignore("out_channels")
 
     def shape(self, *inputs: Shape) -> Shape:
         return Shape(*self.window.output_size(inputs[0].h, inputs[0].w), self.channels)

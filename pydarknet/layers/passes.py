@@ -21,6 +21,7 @@ class Job(NamedTuple):
     backward: bool = False
     subdivisions: int = 1  # the images divide evenly among these
     capacity: int = 0  # the most truths in an image; 0 if no loss is wanted
+    first_trained: int = 0  # no delta goes below this layer
 
 
 class Stage(NamedTuple):
@@ -48,15 +49,17 @@ class Pass:
         self.outputs: dict[int, Tensor] = {}
         self.deltas: dict[int, Tensor] = {}
         self.saved: dict[int, Any] = {}  # what a layer's forward leaves for its backward, or for the caller
-        self.first_trained = max((layer.index + 1 for layer in layers if layer.stopbackward), default=0)
+        self.first_trained = job.first_trained
         self._addends = {} if keep else self._find_addends()
 
         n, size = job.images, job.size
         self.images = self.new((n, size.c, size.h, size.w))
         self.keys = self.new((n,), np.int32)  # for dropout
+        self.seen = self.new((n,), np.int32)  # C's `seen` when each image goes through, for [region]
         self.shares = self.new((job.subdivisions,))  # each subdivision's weight in the rolling statistics
         self.truths = Truths(self.new((n * job.capacity * 5,)), self.new((n,), np.int32), job.capacity)
-        self.tape.inputs += [self.images, self.keys, self.shares, self.truths.rows, self.truths.counts]
+        self.tape.inputs += [self.images, self.keys, self.seen, self.shares]
+        self.tape.inputs += [self.truths.rows, self.truths.counts]
 
     def record(self) -> None:
         self.outputs[IMAGE] = self.new((self.job.images, *self.job.size))

@@ -3,73 +3,80 @@
 The output has the input's shape. Where the source's differs, only the channels that both have are
 summed, and the larger map is sampled at the whole ratio of the widths. Elsewhere the input passes
 through, without alpha. (C's backward pass applies alpha there all the same. Ours does not.)
+
+The fork adds any number of sources, and has no alpha or beta. It pairs values by their flat index
+in C's layout, which comes to the same unless the maps differ in width or height.
 """
+
+import math
 
 from pydarknet.activations import Activation
 from pydarknet.backends.tape import Tensor
 from pydarknet.formats.cfg import Section
-from pydarknet.layers.base import Context, Layer, Shape
+from pydarknet.layers.base import Context, Shape
+from pydarknet.layers.merge import Merge
 from pydarknet.layers.passes import Pass
 
 
-class Shortcut(Layer):
+class Shortcut(Merge):
     name = "res"
 
     def __init__(self, section: Section, context: Context) -> None:
         super().__init__(section, context)
-        self.inputs += self.read_sources("from")
-        if len(self.inputs) != 2:
-            raise section.error("from must name one layer", "from")
-        self.activation = self.read_activation("linear")
-        self.alpha = section.number("alpha", 1.0)
-        self.beta = section.number("beta", 1.0)
+        self.flat = context.dialect.flat_shortcut
+        self.alpha = 1.0 if self.flat else section.number("alpha", 1.0)
+        self.beta = 1.0 if self.flat else section.number("beta", 1.0)
+        if len(self.inputs) != 2 and not self.flat:
+            raise section.error("from must name one layer; only -dialect alexeyab adds several", "from")
+        section.choice("weights_type", ["none"], "none")
+        section.ignore("weights_normalization")
 
     def shape(self, *inputs: Shape) -> Shape:
-        x, source = inputs
-        if (x.w // source.w, source.w // x.w) != (x.h // source.h, source.h // x.h):
+        x, source, *_ = inputs
+        if not self.flat and (x.w // source.w, source.w // x.w) != (x.h // source.h, source.h // x.h):
             raise self.section.error(
                 f"cannot add layer {self.inputs[1]} ({source}) to {x}: widths and heights differ in ratio",
                 "from",
             )
         return x
 
-    def details(self) -> str:
-        return str(self.inputs[1])
-
     @property
     def is_plain_sum(self) -> bool:
-        return self.activation == Activation.LINEAR and self.alpha == self.beta == 1
+        return len(self.inputs) == 2 and self.activation == Activation.LINEAR and self.alpha == self.beta == 1
 
-    def forward(self, run: Pass, *inputs: Tensor) -> Tensor:
-        x, source = inputs
-        total = run.saved[self.index] = run.new_output(self)
-        if x.shape != source.shape:
-            run.ops.copy(x, total)
-        run.ops.combine(self.alpha, _shared(x, source), self.beta, _shared(source, x), _shared(total, source))
-        if self.activation == Activation.LINEAR:
-            return total
-        out = run.new_output(self)
-        run.ops.activate(self.activation, total, None, None, out)
-        return out
+    def merge(self, run: Pass, out: Tensor, *inputs: Tensor) -> None:
+        x, *sources = inputs
+        for source in sources:
+            if self._by_index(x, source):
+                source = _reflow(run, source, x.shape)
+            if x.shape != source.shape and x is not out:
+                run.ops.copy(x, out)
+            run.ops.combine(
+                self.alpha, _shared(x, source), self.beta, _shared(source, x), _shared(out, source)
+            )
+            x = out
 
-    def backward(self, run: Pass, delta: Tensor, *inputs: Tensor) -> None:
-        x, source = inputs
-        if self.activation != Activation.LINEAR:
-            run.deltas[self.index] = run.new_output(self)
-            run.ops.activate_backward(self.activation, run.saved[self.index], delta, run.deltas[self.index])
-            delta = run.deltas[self.index]
-
-        to_input = to_source = delta
+    def merge_backward(self, run: Pass, delta: Tensor, *inputs: Tensor) -> None:
+        x, *sources = inputs
+        to_input = delta
         if self.alpha != 1:
             to_input = run.new(x.shape)
             run.ops.copy(delta, to_input)
-            run.ops.combine(self.alpha, _shared(delta, source), 0.0, None, _shared(to_input, source))
-        if self.beta != 1 or x.shape != source.shape:
-            to_source = run.new(source.shape)
-            run.ops.clear(to_source)
-            run.ops.combine(self.beta, _shared(delta, source), 0.0, None, _shared(to_source, x))
+            run.ops.combine(self.alpha, _shared(delta, sources[0]), 0.0, None, _shared(to_input, sources[0]))
         run.send_delta(self.inputs[0], to_input)
-        run.send_delta(self.inputs[1], to_source)
+
+        for index, source in zip(self.inputs[1:], sources, strict=True):
+            to_source = delta
+            if self._by_index(x, source):
+                to_source = _reflow(run, delta, source.shape)
+            elif self.beta != 1 or x.shape != source.shape:
+                to_source = run.new(source.shape)
+                run.ops.clear(to_source)
+                run.ops.combine(self.beta, _shared(delta, source), 0.0, None, _shared(to_source, x))
+            run.send_delta(index, to_source)
+
+    def _by_index(self, x: Tensor, source: Tensor) -> bool:
+        return self.flat and x.shape[1:3] != source.shape[1:3]
 
 
 def _shared(x: Tensor, other: Tensor) -> Tensor:
@@ -77,3 +84,17 @@ def _shared(x: Tensor, other: Tensor) -> Tensor:
     step = max(x.shape[2] // other.shape[2], 1)
     _, h, w, c = map(min, x.shape, other.shape)
     return x[:, : h * step : step, : w * step : step, :c]
+
+
+def _reflow(run: Pass, x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Each image's values in C's order, cut short or padded with zeros to fill another shape."""
+    rows = run.new((shape[0], 1, 1, max(math.prod(x.shape[1:]), math.prod(shape[1:]))))
+
+    def start_as(n: int, h: int, w: int, c: int) -> Tensor:
+        return rows.view(lambda array: array[..., : c * h * w].reshape(n, c, h, w)).channels_last()
+
+    out = run.new(shape)
+    run.ops.clear(rows)
+    run.ops.copy(x, start_as(*x.shape))
+    run.ops.copy(start_as(*shape), out)
+    return out

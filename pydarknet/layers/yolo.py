@@ -24,6 +24,15 @@ class Yolo(Head):
         super().__init__(section, context)
         self.classes = section.integer("classes", 20, low=1)
         self.anchors = _read_anchors(section)
+        self.jitter = section.number("jitter", 0.2, low=0, high=1)
+        self.random = section.number("random", 0.0, low=0)
+        self.max_boxes = section.integer("max", low=1) if "max" in section else None
+        if context.dialect.crops:
+            self.resize = section.number("resize", 1.0, low=0.01, high=100)
+        section.refuse(map=None)
+        self.read_assignment(section)
+
+    def read_assignment(self, section: Section) -> None:
         self.mask = section.integers("mask", tuple(range(len(self.anchors))))
         if not all(0 <= anchor < len(self.anchors) for anchor in self.mask):
             raise section.error(
@@ -31,10 +40,6 @@ class Yolo(Head):
             )
         self.ignore_thresh = section.number("ignore_thresh", 0.5, low=0)
         self.truth_thresh = section.number("truth_thresh", 1.0, low=0)
-        self.jitter = section.number("jitter", 0.2, low=0, high=1)
-        self.random = section.number("random", 0.0, low=0)
-        self.max_boxes = section.integer("max", low=1) if "max" in section else None
-        section.refuse(map=None)
 
     def details(self) -> str:
         return f"{self.classes} classes"

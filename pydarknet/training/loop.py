@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydarknet.data.augment import Augmentation
 from pydarknet.data.loader import Loader
+from pydarknet.dialect import Dialect
 from pydarknet.training.checkpoints import FINAL
 from pydarknet.training.interrupts import Interrupts
 from pydarknet.training.run import Run
@@ -63,9 +64,11 @@ def train(run: Run, callback: Callable[[Report], None] = lambda report: None) ->
     return run.checkpoints.path(FINAL)
 
 
-def is_numbered(iteration: int) -> bool:
+def is_numbered(iteration: int, max_batches: int, dialect: Dialect) -> bool:
     """Whether C keeps a NAME_N.weights for this iteration."""
-    return iteration % (100 if iteration < 1000 else 10_000) == 0
+    if dialect.early_saves:
+        return iteration % (100 if iteration < 1000 else 10_000) == 0
+    return iteration % (1000 if max_batches < 10_000 else 10_000) == 0
 
 
 def _loader(run: Run, subdivisions: range) -> Loader:
@@ -98,7 +101,7 @@ class _Saver:
         iteration = self.run.network.iteration
         if iteration == self.run.network.settings.max_batches:
             self.run.save(FINAL)
-        if is_numbered(iteration):
+        if is_numbered(iteration, self.run.network.settings.max_batches, self.run.network.dialect):
             self.run.save(f"_{iteration}.weights")
         overdue_next_time = time.monotonic() + iteration_seconds - self.saved_at >= BACKUP_SECONDS
         if iteration % BACKUP_EVERY == 0 or overdue_next_time:

@@ -24,9 +24,12 @@ POLICIES: dict[str, Callable[[Settings, int, int], float]] = {
     "poly": lambda net, n, seed: (1 - n / net.max_batches) ** net.power if n < net.max_batches else 0.0,
     "sigmoid": lambda net, n, seed: _logistic(-net.gamma * (n - net.step)),
     "random": lambda net, n, seed: _uniform("rate", seed, n) ** net.power,
+    "sgdr": lambda net, n, seed: _warm_restarts(net, n) / net.learning_rate if net.learning_rate else 0.0,
 }
 
 RESIZE_EVERY = 10  # iterations, with random=1
+ZOOM = 1.4  # what random=1 means to the fork. Any other value is the zoom itself
+ZOOM_STEPS = 500  # so many evenly spread zooms, each way, stand for the fork's uniform draw
 
 
 def learning_rate(settings: Settings, iteration: int, seed: int = 0) -> float:
@@ -45,6 +48,15 @@ def _steps_passed(steps: tuple[int, ...], iteration: int) -> int:
     return next((index for index, step in enumerate(steps) if step > iteration), len(steps))
 
 
+def _warm_restarts(net: Settings, iteration: int) -> float:
+    """Half a cosine from `learning_rate` down to `learning_rate_min`, in ever longer cycles."""
+    length = net.sgdr_cycle
+    while iteration > length:
+        iteration, length = iteration - length, length * net.sgdr_mult
+    share = (1 + math.cos(math.pi * iteration / length)) / 2
+    return net.learning_rate_min + share * (net.learning_rate - net.learning_rate_min)
+
+
 def _logistic(x: float) -> float:
     return math.exp(min(x, 0)) / (1 + math.exp(-abs(x)))
 
@@ -58,9 +70,10 @@ def _uniform(purpose: str, seed: int, index: int) -> float:
 class Sizes:
     """Called with an iteration, gives its (width, height)."""
 
-    choices: tuple[tuple[int, int], ...]  # smallest first
+    choices: tuple[tuple[int, int], ...]  # smallest first, and equally likely
     largest_after: int
     seed: int
+    largest_first: bool = False
 
     @property
     def largest(self) -> tuple[int, int]:
@@ -68,35 +81,57 @@ class Sizes:
 
     def __call__(self, iteration: int) -> tuple[int, int]:
         block = (iteration - 1) // RESIZE_EVERY
-        if block * RESIZE_EVERY > self.largest_after:
+        if block * RESIZE_EVERY > self.largest_after or (block == 0 and self.largest_first):
             return self.largest
         return self.choices[int(_uniform("size", self.seed, block) * len(self.choices))]
 
 
 def training_sizes(architecture: Architecture, seed: int) -> Sizes:
-    """The cfg's size; or with `random=1` in the last head, as in C, squares that ignore the cfg's size."""
-    settings, dialect = architecture.settings, architecture.dialect
-    if not architecture.heads[-1].random:
+    """The cfg's size, unless the last head has `random`.
+
+    The original then takes squares that ignore the cfg's size. The fork zooms the cfg's size.
+    """
+    settings, dialect, random = architecture.settings, architecture.dialect, architecture.heads[-1].random
+    if not random:
         return Sizes(((settings.width, settings.height),), settings.max_batches, seed)
 
-    sides = [side for side in dialect.random_sides if _accepts(architecture, side)]
-    if not sides:
+    zooms = dialect.random_sides is None
+    wanted = _zoomed(settings, random) if zooms else [(side, side) for side in dialect.random_sides or ()]
+    working = sorted(size for size in set(wanted) if _accepts(architecture, size))
+    if not working:
         raise CfgError(
-            f"{architecture.path}: random=1 trains on squares of {dialect.random_sides[0]} to "
-            f"{dialect.random_sides[-1]} pixels, and each of them breaks a route; set random=0"
+            f"{architecture.path}: random={random:g} trains on sizes from {_named(wanted[0])} to "
+            f"{_named(wanted[-1])}, and each of them breaks a route; set random=0"
         )
     log.info(
-        "random=1: training on squares of %s pixels; detection uses the cfg's %d x %d",
-        ", ".join(map(str, sides)),
-        settings.width,
-        settings.height,
+        "random=%g: training on %d sizes from %s to %s; detection uses the cfg's %s",
+        random,
+        len(working),
+        *map(_named, (working[0], working[-1], (settings.width, settings.height))),
     )
-    return Sizes(tuple((side, side) for side in sides), settings.max_batches - dialect.largest_for, seed)
+    choices = tuple(size for size in wanted if size in working)
+    return Sizes(choices, settings.max_batches - dialect.largest_for, seed, largest_first=zooms)
 
 
-def _accepts(architecture: Architecture, side: int) -> bool:
+def _zoomed(settings: Settings, random: float) -> list[tuple[int, int]]:
+    """The fork rounds each side and then adds a step, but never lets a zoom out enlarge the input."""
+    most = ZOOM if random == 1 else max(random, 1 / random)
+    step, own = settings.resize_step, (settings.width, settings.height)
+    factors = [1 + (most - 1) * i / ZOOM_STEPS for i in range(1, ZOOM_STEPS + 1)]
+    sizes = []
+    for zoom in [*factors, *(1 / factor for factor in factors)]:
+        w, h = (math.floor(zoom * side / step + 1.5) * step for side in own)
+        sizes.append(own if zoom < 1 and (w > own[0] or h > own[1]) else (w, h))
+    return sorted(sizes)
+
+
+def _named(size: tuple[int, int]) -> str:
+    return f"{size[0]} x {size[1]}"
+
+
+def _accepts(architecture: Architecture, size: tuple[int, int]) -> bool:
     try:
-        architecture.shapes(side, side)
+        architecture.shapes(*size)
     except CfgError:
         return False
     return True

@@ -5,6 +5,7 @@ import pytest
 from jobs import TINY
 
 from pydarknet.architecture import Architecture
+from pydarknet.dialect import ALEXEYAB, PJREDDIE
 from pydarknet.training.loop import is_numbered
 from pydarknet.training.schedule import learning_rate, training_sizes
 
@@ -71,4 +72,9 @@ def test_without_random_the_cfgs_size_holds(architecture):
 
 
 def test_c_keeps_every_100th_iteration_below_1000_and_then_every_10000th():
-    assert list(filter(is_numbered, range(1, 20_001))) == [*range(100, 1000, 100), 10_000, 20_000]
+    def numbered(total, dialect):
+        return [n for n in range(1, total + 1) if is_numbered(n, total, dialect)]
+
+    assert numbered(20_000, PJREDDIE) == [*range(100, 1000, 100), 10_000, 20_000]
+    assert numbered(20_000, ALEXEYAB) == [10_000, 20_000]
+    assert numbered(3500, ALEXEYAB) == [1000, 2000, 3000]

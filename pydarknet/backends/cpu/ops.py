@@ -33,6 +33,7 @@ class CpuOps(Ops):
             "copy": self._copy,
             "clear": self._clear,
             "combine": pointwise.combine,
+            "multiply": pointwise.multiply,
             "dropout": pointwise.dropout,
             "sgd": pointwise.sgd,
             "activate": norm.forward,

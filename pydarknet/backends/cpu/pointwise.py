@@ -4,7 +4,7 @@ import numpy as np
 
 from pydarknet.backends.cpu.kernel import Launch, Map, ceil_div, kernel, pixel_at
 from pydarknet.backends.cpu.machine import LANES
-from pydarknet.backends.cpu.vector import is_given, load_some, store_some
+from pydarknet.backends.cpu.vector import is_given, load_some, splat, store_some
 from pydarknet.backends.noise import is_dropped
 from pydarknet.backends.reference import BATCH, DECAY, MOMENTUM, RATE
 from pydarknet.jit import Floats, Ints
@@ -27,6 +27,25 @@ def _combine(task: int, alpha: float, x: Map, beta: float, addend: Map, out: Map
             value = alpha * load_some(pixel_at(x, n, y, column) + c, out.c - c)
             if is_given(addend.data):
                 value += beta * load_some(pixel_at(addend, n, y, column) + c, out.c - c)
+            store_some(pixel_at(out, n, y, column) + c, value, out.c - c)
+
+
+def multiply(x: np.ndarray, factors: np.ndarray, addend: Floats, out: np.ndarray) -> Launch:
+    factors = np.broadcast_to(factors, (*out.shape[:3], factors.shape[3]))
+    return _multiply(out.shape[0] * out.shape[1], x, factors, addend, out)
+
+
+@kernel
+def _multiply(task: int, x: Map, factors: Map, addend: Map, out: Map) -> None:
+    """One line. `factors` has a channel for each of x's, or one for all."""
+    n, y = task // out.h, task % out.h
+    for column in range(out.w):
+        own = pixel_at(factors, n, y, column)
+        for c in range(0, out.c, LANES):
+            value = load_some(pixel_at(x, n, y, column) + c, out.c - c)
+            value *= load_some(own + c, out.c - c) if factors.c > 1 else splat(own[0])
+            if is_given(addend.data):
+                value += load_some(pixel_at(addend, n, y, column) + c, out.c - c)
             store_some(pixel_at(out, n, y, column) + c, value, out.c - c)
 
 

@@ -87,7 +87,9 @@ class FedNetwork(Network):
         """After `feed_loss`, add to the gradients. Returns what each layer sent to each of its sources."""
         self.planner.deltas = deltas
         n, c, h, w = images.shape
-        plan = self._run(Job(n, Shape(h, w, c), True, True, 1, LEAST_CAPACITY), images, truths, position)
+        first_trained = self.architecture.first_trained(self.iteration)
+        job = Job(n, Shape(h, w, c), True, True, 1, LEAST_CAPACITY, first_trained)
+        plan = self._run(job, images, truths, position)
         assert isinstance(plan.recorded, FedPass)
         return {
             index: {

@@ -6,7 +6,9 @@ BATCH, SUBDIVISIONS, SIDE, CLASSES = 4, 2, 16, 2
 
 YOLO = f"[yolo]\nclasses={CLASSES}\nnum=3\nanchors=3,4, 7,6, 11,12\nmask={{mask}}\nignore_thresh=.4\n"
 HEADS = {
-    "yolov3": YOLO + "truth_thresh=.6\n",
+    "yolov3": YOLO + "truth_thresh=.6\nloss=yolov3\n",
+    "yolov4": YOLO + "truth_thresh=.6\niou_loss=ciou\niou_thresh=.2\nscale_x_y=1.1\ncounters_per_class=3,5\n",
+    "region": f"[region]\nclasses={CLASSES}\nnum={{num}}\nanchors={{anchors}}\nsoftmax=1\nrescore=1\n",
     "yolov5": YOLO + "loss=yolov5\n",
 }
 
@@ -16,25 +18,28 @@ def convolution(filters, size, activation="leaky", more="batch_normalize=1"):
 
 
 def write_cfg(folder, head="yolov3", options=""):
+    smooth = (
+        ("elu", "tanh") if head == "region" else ("mish", "swish")
+    )  # the latter select the fork's dialect
     sections = [
         f"[net]\nwidth={SIDE}\nheight={SIDE}\nchannels=3\nbatch={BATCH}\nsubdivisions={SUBDIVISIONS}\n{options}\n",
         convolution(8, 3),
-        convolution(8, 3, "mish", "batch_normalize=1\nstride=2"),
+        convolution(8, 3, smooth[0], "batch_normalize=1\nstride=2"),
         convolution(6, 1),
-        convolution(8, 3, "swish", "batch_normalize=1\ngroups=2"),
+        convolution(8, 3, smooth[1], "batch_normalize=1\ngroups=2"),
         "[shortcut]\nfrom=-3\n",  # 4
         "[maxpool]\nsize=2\nstride=2\n",
         "[maxpool]\nsize=3\nstride=1\n",
         "[route]\nlayers=-1,-2\n",
         "[dropout]\nprobability=.15\n",  # 8
         convolution(2 * (5 + CLASSES), 1, "linear", ""),
-        HEADS[head].format(mask="1,2"),
+        HEADS[head].format(mask="1,2", num=2, anchors="1,2, 3,2"),
         "[route]\nlayers=8\n",
         convolution(5, 1, "logistic", ""),
         "[upsample]\nstride=2\n",
         "[route]\nlayers=-1,4\n",
         convolution(5 + CLASSES, 3, "linear", ""),
-        HEADS[head].format(mask="0"),
+        HEADS[head].format(mask="0", num=1, anchors="3,3"),
     ]
     path = folder / "net.cfg"
     path.write_text("\n".join(sections))

@@ -1,0 +1,85 @@
+"""[yolo] as the AlexeyAB fork reads it. This file reads its options; the loss is in `loss/yolov4.py`."""
+
+import math
+
+import numpy as np
+
+from pydarknet.backends.tape import Tensor
+from pydarknet.formats.cfg import Section
+from pydarknet.layers.base import Context
+from pydarknet.layers.head import HeadTensors
+from pydarknet.layers.passes import Pass
+from pydarknet.layers.yolo import Yolo
+from pydarknet.loss import overlaps, yolov4
+from pydarknet.loss.boxes import Box
+from pydarknet.loss.yolo import YoloLayer
+
+OVERLAPS = {"iou": overlaps.IOU, "giou": overlaps.GIOU, "diou": overlaps.DIOU, "ciou": overlaps.CIOU}
+BOX_LOSSES = {"mse": yolov4.MSE, **OVERLAPS}
+TRACKING_KEYS = ("track_history_size", "sim_thresh", "dets_for_track", "dets_for_show", "track_ciou_norm")
+
+
+class YoloV4(Yolo):
+    def __init__(self, section: Section, context: Context) -> None:
+        super().__init__(section, context)
+        self.matches_per_truth = len(self.mask)
+        max_delta = section.number("max_delta", math.inf, low=0)
+        counters = self._read_counters()
+        self.options = yolov4.Options(
+            scale_x_y=section.number("scale_x_y", 1.0, low=0),
+            new_coords=bool(section.integer("new_coords", 0)),
+            iou_loss=BOX_LOSSES[section.choice("iou_loss", BOX_LOSSES, "mse")],
+            iou_thresh=section.number("iou_thresh", 1.0),
+            iou_thresh_kind=OVERLAPS[section.choice("iou_thresh_kind", OVERLAPS, "iou")],
+            iou_normalizer=section.number("iou_normalizer", 0.75, low=0),
+            obj_normalizer=section.number("obj_normalizer", 1.0, low=0),
+            cls_normalizer=section.number("cls_normalizer", 1.0, low=0),
+            max_delta=max_delta,
+            objectness_smooth=bool(section.integer("objectness_smooth", 0)),
+            label_smooth_eps=section.number("label_smooth_eps", 0.0, low=0, high=1),
+            focal_loss=bool(section.integer("focal_loss", 0)),
+            show_details=bool(section.integer("show_details", 1)),
+            multipliers=np.ones(self.classes, np.float32),
+        )
+        if counters is None:  # the fork then never looks at cls_normalizer
+            self.options = self.options._replace(cls_normalizer=1.0)
+        else:
+            self.options.multipliers[:] = np.minimum(counters.max() / counters, max_delta)
+        self.delta_normalizer = section.number("delta_normalizer", 1.0, low=0)
+
+        betas = {"default": None, "greedynms": 0.6, "diounms": section.number("beta_nms", 0.6, low=0)}
+        self.nms_beta = betas[section.choice("nms_kind", betas, "default")]
+        section.refuse(embedding_layer=None)
+        section.ignore(*TRACKING_KEYS)
+
+    def _read_counters(self) -> np.ndarray | None:
+        counters = self.section.integers("counters_per_class", None)
+        if counters is None:
+            return None
+        if len(counters) != self.classes:
+            raise self.section.error(
+                f"counters_per_class has {len(counters)} numbers, for {self.classes} classes; give one each",
+                "counters_per_class",
+            )
+        return np.maximum(counters, 1)
+
+    def get_box(self, layer: YoloLayer, location: int) -> Box:
+        return yolov4.get_box(layer, self.options, 0, location)
+
+    def predict(self, run: Pass, tensors: HeadTensors) -> None:
+        images, planes, _, _ = tensors.output.shape
+        layer, report = self.on_device(run, tensors), tensors.report
+        options = self.options._replace(multipliers=run.backend.from_host(self.options.multipliers))
+        run.ops.each(yolov4.activate_plane, images * planes, layer, options, tensors.logits.flat())
+        if report:
+            run.ops.each(yolov4.forward_layer, images, layer, options, run.truths, report)
+            subdivision = images // run.job.subdivisions
+            run.ops.each(yolov4.write_cost, images, layer, options, subdivision, run.truths, report)
+
+    def backward(self, run: Pass, delta: Tensor, *inputs: Tensor) -> None:
+        """As on the fork's GPU, `delta_normalizer` scales what goes back, and not the cost."""
+        out = run.new_output(self)
+        run.ops.copy(delta, out)
+        if self.delta_normalizer != 1:
+            run.ops.combine(self.delta_normalizer, out, 0.0, None, out)
+        run.send_delta(self.inputs[0], out)
