@@ -6,6 +6,7 @@ python tools/endurance.py memory [2000]    resident memory over that many iterat
 
 import argparse
 import contextlib
+import io
 import random
 import re
 import shutil
@@ -19,15 +20,18 @@ sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
 
 from jobs import BACKUP, FINAL, TRAIN, edit, make_job, start, wait_for  # noqa: E402
 
+from pydarknet import cli  # noqa: E402
+
 LATEST, STAGING = BACKUP / "tiny.backup", BACKUP / ".tiny.saving"
 ITERATIONS = 330
 
 
 def finish(*arguments: object) -> bytes:
-    with start(*TRAIN, *arguments) as process:
-        output = process.communicate()[0]
-    if process.returncode:
-        sys.exit(output)
+    output = io.StringIO()
+    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+        status = cli.main([*TRAIN, *map(str, arguments)])
+    if status:
+        sys.exit(output.getvalue())
     return FINAL.read_bytes()
 
 
