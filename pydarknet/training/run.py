@@ -103,7 +103,8 @@ def open_run(
     history = state.history if state else History()
     del state, parameters  # this frame lives as long as the run
 
-    checkpoints = Checkpoints(data.backup, cfg.stem, origin)
+    name = cfg.name.partition(".")[0] or cfg.stem  # C's `basecfg` stops at the first dot
+    checkpoints = Checkpoints(data.backup, name, origin)
     with checkpoints.claim() if ranks.leads else nullcontext():
         dataset = scan(data.train, architecture.classes)
         log.info("%s", dataset.summary(names))

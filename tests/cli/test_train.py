@@ -66,6 +66,11 @@ def test_checkpoints_have_the_names_of_c_and_one_state_each(job, cli):
     assert sorted(names) == sorted(weights + [f"{name} state" for name in weights])
 
 
+def test_the_name_of_checkpoints_ends_at_the_cfgs_first_dot(job, cli):
+    cli("detector", "train", DATA, Path(CFG).rename("tiny-1.1.cfg"))
+    assert (BACKUP / "tiny-1_final.weights").exists()
+
+
 def test_finished_weights_are_refused_with_both_remedies(trained, cli):
     write_weights("published.weights", Header((0, 2, 0), 500200 * 4), [read_weights(FINAL)[1]])
     edit(max_batches=500200, steps="400000,450000", scales=".1,.1")
