@@ -9,6 +9,7 @@ from pydarknet.formats.data import read_names
 
 ROOT = Path(__file__).resolve().parents[1]
 DEBIAN = Path("/usr/share/darknet")
+FORK = ROOT.parent / "shared/data/fork-cfg"
 
 needs_debian = pytest.mark.skipif(
     not DEBIAN.is_dir(), reason="needs the cfgs that come with Debian's libdarknet"
@@ -17,7 +18,7 @@ needs_debian = pytest.mark.skipif(
 
 def network(path):
     def value(section, key):
-        if key in ("activation", "policy"):
+        if key in ("activation", "policy", "iou_loss", "nms_kind"):
             return section.text(key)
         return section.numbers(key)
 
@@ -39,9 +40,17 @@ def test_the_committed_cfgs_are_what_the_script_writes(tmp_path):
 
 
 @needs_debian
-@pytest.mark.parametrize("name", ["yolov3", "yolov3-tiny", "yolov3-spp", "yolov3-voc"])
+@pytest.mark.parametrize(
+    "name", ["yolov3", "yolov3-tiny", "yolov3-spp", "yolov3-voc", "yolov2", "yolov2-tiny"]
+)
 def test_a_stock_cfg_is_debians_but_for_batch_and_subdivisions(name):
     assert network(ROOT / f"cfg/{name}.cfg") == network(DEBIAN / f"cfg/{name}.cfg")
+
+
+@pytest.mark.skipif(not FORK.is_dir(), reason="needs the fork's cfgs in ../shared/data/fork-cfg")
+@pytest.mark.parametrize("name", ["yolov4", "yolov4-tiny", "yolov7-tiny"])
+def test_a_stock_cfg_is_the_forks_but_for_batch_and_subdivisions(name):
+    assert network(ROOT / f"cfg/{name}.cfg") == network(FORK / f"{name}.cfg")
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("cfg/*.cfg")), ids=lambda path: path.stem)

@@ -4,11 +4,14 @@
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from pydarknet.data.pixels import distort, resample
+from pydarknet.dialect import Dialect
+from pydarknet.layers.head import Head
+from pydarknet.settings import Settings
 
 MIN_SIDE = 0.001  # C drops a box that is thinner than this part of the input
 
@@ -20,6 +23,19 @@ class Augmentation:
     saturation: float  # the largest factor, up or down
     exposure: float
     max_boxes: int | None
+    flip: bool = True
+    crops: bool = False  # the fork's way, in `crop.py`. The rest is for that alone
+    resize: float = 1.0
+    letterbox: bool = False
+    mosaic: bool = False
+    mosaic_bound: bool = False
+
+    @classmethod
+    def of(cls, net: Settings, dialect: Dialect, head: Head) -> Self:
+        """As in C, one head's options hold for all: the last one's."""
+        colours, crops = (net.hue, net.saturation, net.exposure), dialect.crops or net.mosaic
+        cropping = head.resize, dialect.letterbox, net.mosaic, net.mosaic_bound
+        return cls(head.jitter, *colours, head.max_boxes, net.flip, crops, *cropping)
 
 
 class Draw(NamedTuple):
@@ -51,17 +67,21 @@ def draw(
     else:
         w, h = net_w, net_w * h / w
     width, height = max(int(w), 1), max(int(h), 1)
+    left, top = int(rng.random() * (net_w - width + 1)), int(rng.random() * (net_h - height + 1))
     return Draw(
-        left=int(rng.random() * (net_w - width + 1)),
-        top=int(rng.random() * (net_h - height + 1)),
-        width=width,
-        height=height,
-        flip=rng.random() < 0.5,
-        hue=augmentation.hue * rng.uniform(-1, 1),
-        saturation=_factor(rng, augmentation.saturation),
-        exposure=_factor(rng, augmentation.exposure),
-        order=rng.permutation(boxes)[: augmentation.max_boxes],
+        left,
+        top,
+        width,
+        height,
+        *draw_look(rng, augmentation),
+        rng.permutation(boxes)[: augmentation.max_boxes],
     )
+
+
+def draw_look(rng: np.random.Generator, augmentation: Augmentation) -> tuple[bool, float, float, float]:
+    """Whether to flip; and the changes to hue, saturation and exposure."""
+    flip, hue = rng.random() < 0.5 and augmentation.flip, augmentation.hue * rng.uniform(-1, 1)
+    return flip, hue, _factor(rng, augmentation.saturation), _factor(rng, augmentation.exposure)
 
 
 def _factor(rng: np.random.Generator, largest: float) -> float:

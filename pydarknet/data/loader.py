@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from pydarknet.data import crop
 from pydarknet.data.augment import Augmentation, draw, move_truths, render
 from pydarknet.data.dataset import Dataset
 from pydarknet.data.images import require_channels
@@ -88,6 +89,8 @@ class Loader:
     def _sample(self, iteration: int, position: int, out: np.ndarray) -> np.ndarray:
         """Render one image into `out`, and return its truths."""
         rng = np.random.default_rng((STREAM, self.seed, iteration, position))
+        if self.augmentation.crops:
+            return crop.sample(rng, self.augmentation, lambda: self._pick(rng), out)
         image, truths = self._pick(rng)
         net_size = out.shape[2], out.shape[1]
         choices = draw(rng, self.augmentation, (image.shape[1], image.shape[0]), net_size, len(truths))

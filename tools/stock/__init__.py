@@ -18,6 +18,10 @@ class Net:
         self.blocks.append(f"# layer {self.last}\n{_section(kind, options)}")
         return self.last
 
+    def back(self, layer: int) -> int:
+        """How the next section names a layer, counting back from itself."""
+        return layer - self.last - 1
+
     def heading(self, text: str) -> None:
         self.blocks.append(f"#### {text}")
 

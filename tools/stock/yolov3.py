@@ -8,27 +8,27 @@ ANCHORS = [(10, 13), (16, 30), (33, 23), (30, 61), (62, 45), (59, 119), (116, 90
 TINY_ANCHORS = [(10, 14), (23, 27), (37, 58), (81, 82), (135, 169), (344, 319)]
 
 
-def start(title: str, side: int, subdivisions: int, iterations: int) -> Net:
-    return Net(
-        title,
-        batch=64,
-        subdivisions=subdivisions,
-        width=side,
-        height=side,
-        channels=3,
-        momentum=0.9,
-        decay=0.0005,
-        angle=0,
-        saturation=1.5,
-        exposure=1.5,
-        hue=0.1,
-        learning_rate=0.001,
-        burn_in=1000,
-        max_batches=iterations + 200,
-        policy="steps",
-        steps=(iterations * 8 // 10, iterations * 9 // 10),
-        scales=(0.1, 0.1),
-    )
+def start(title: str, side: int, subdivisions: int, iterations: int, **changes: object) -> Net:
+    settings = {
+        "batch": 64,
+        "subdivisions": subdivisions,
+        "width": side,
+        "height": side,
+        "channels": 3,
+        "momentum": 0.9,
+        "decay": 0.0005,
+        "angle": 0,
+        "saturation": 1.5,
+        "exposure": 1.5,
+        "hue": 0.1,
+        "learning_rate": 0.001,
+        "burn_in": 1000,
+        "max_batches": iterations + 200,
+        "policy": "steps",
+        "steps": (iterations * 8 // 10, iterations * 9 // 10),
+        "scales": (0.1, 0.1),
+    }
+    return Net(title, **settings | changes)
 
 
 def darknet53(net: Net) -> list[int]:
