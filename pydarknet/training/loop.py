@@ -72,12 +72,11 @@ def is_numbered(iteration: int, max_batches: int, dialect: Dialect) -> bool:
 
 
 def _loader(run: Run, subdivisions: range) -> Loader:
-    """As in C, the last head's `jitter` and `max` hold for all."""
-    network, settings, head = run.network, run.network.settings, run.network.heads[-1]
+    network, settings = run.network, run.network.settings
     each = settings.batch // settings.subdivisions
     return Loader(
         run.dataset,
-        Augmentation(head.jitter, settings.hue, settings.saturation, settings.exposure, head.max_boxes),
+        Augmentation.of(settings, network.dialect, network.heads[-1]),
         batch=settings.batch,
         channels=settings.channels,
         seed=network.seed,

@@ -166,7 +166,7 @@ def _batches(request: Request, case: Case, darknet: Darknet, iterations: int) ->
         raise DataError(f"{data.path} names no images; add a line such as train = train.txt")
     with Loader(
         scan(data.train, head.classes),
-        Augmentation(head.jitter, net.hue, net.saturation, net.exposure, head.max_boxes),
+        Augmentation.of(net, case.architecture.dialect, head),
         batch=batch,
         channels=net.channels,
         seed=request.seed,
