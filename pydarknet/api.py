@@ -87,7 +87,7 @@ def load_network(
     keep     keep every layer's `output` and `delta`
     names    a .names file. By default COCO's names for 80 classes, and otherwise numbers
     seed     fixes the random weights and dropout
-    precision  of a GPU's convolutions: fp32, or the faster tf32
+    precision  on a GPU: fp32, or the faster tf32 or bf16
     """
     weights = None if weights is None else Path(weights)
     architecture = Architecture(find_file(cfg), dialect, weights)

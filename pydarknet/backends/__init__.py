@@ -9,16 +9,17 @@ from pydarknet.errors import DeviceError
 
 log = logging.getLogger("pydarknet")
 
-PRECISIONS = ("fp32", "tf32")
+PRECISIONS = ("fp32", "tf32", "bf16")
 
 
 def open_backend(device: str, threads: int | None = None, precision: str = "fp32") -> Ops:
     """`auto` is GPU 0 if that works, and otherwise the CPU. A GPU that is named never becomes the CPU.
 
-    tf32 lets a GPU round the factors of a convolution to 10 bits. The CPU always works in fp32.
+    On a GPU, tf32 rounds the factors of convolutions to 10 bits, and bf16 keeps feature maps and
+    filters in 7. Parameters stay float32. The CPU always works in fp32.
     """
     if precision not in PRECISIONS:
-        raise DeviceError(f"this version has no precision {precision!r}; choose from {', '.join(PRECISIONS)}")
+        raise DeviceError(f"there is no precision {precision!r}; choose from {', '.join(PRECISIONS)}")
     if device == "reference":
         return Ops()
     if named := re.fullmatch(r"cuda(?::([0-9]{1,9}))?", device):

@@ -31,6 +31,7 @@ class Ops:
 
     def __init__(self, xp: ModuleType = np, dtype: type = np.float32) -> None:
         self.xp, self.dtype = xp, dtype
+        self.map_dtype = dtype  # of layers' outputs and deltas. A GPU may choose a narrower one
 
     # Memory and programs
 
@@ -40,6 +41,10 @@ class Ops:
     def from_host(self, array: np.ndarray) -> Array:
         """The array as this backend wants it: the very same one, if possible."""
         return self.xp.asarray(array, self.dtype if array.dtype.kind == "f" else np.int32)
+
+    def staging(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Float32 host memory, not cleared, that `write` reads as fast as it can."""
+        return np.empty(shape, np.float32)
 
     def to_host(self, array: Array) -> np.ndarray:
         """As a NumPy array: the very same one, if possible."""

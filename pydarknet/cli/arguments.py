@@ -45,7 +45,7 @@ class Parser(argparse.ArgumentParser):
         flag("-dont_show", action="store_true", help="accepted for the fork's sake; no window is opened")
 
     def add_precision_flag(self, default: str = "fp32") -> None:
-        about = f"of a GPU's convolutions: fp32, or the faster tf32 (default: {default})"
+        about = f"on a GPU: fp32, or the faster tf32 or bf16 (default: {default})"
         self.add_argument("-precision", default=default, metavar="NAME", help=about)
 
 

@@ -26,6 +26,7 @@ class Loader:
     images     (batch, C, H, W) float32, where (W, H) = size(iteration). The caller may keep it
     truths     for each image, an (n, 5) array of class, x, y, w, h
     positions  the part of each batch to produce; by default all of it
+    allocate   gives the memory for `images`, which a GPU wants pinned
 
     Images are drawn with replacement, as in C. A sample depends only on the seed, the iteration
     and its position in the batch. What a thread raises is raised again by `next`.
@@ -43,6 +44,7 @@ class Loader:
         start: int,
         stop: int,
         positions: range | None = None,
+        allocate: Callable[[tuple[int, ...]], np.ndarray] = lambda shape: np.empty(shape, np.float32),
     ) -> None:
         require_channels(channels)
         self.dataset = dataset
@@ -50,6 +52,7 @@ class Loader:
         self.channels = channels
         self.seed = seed
         self.size = size
+        self.allocate = allocate
         self.positions = range(batch) if positions is None else positions
 
         self._distinct = len(set(dataset.paths))
@@ -82,7 +85,7 @@ class Loader:
         if iteration is None:
             return None
         width, height = self.size(iteration)
-        images = np.empty((len(self.positions), self.channels, height, width), np.float32)
+        images = self.allocate((len(self.positions), self.channels, height, width))
         places = zip(self.positions, images, strict=True)
         return images, [self._pool.submit(self._sample, iteration, position, out) for position, out in places]
 

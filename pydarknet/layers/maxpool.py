@@ -31,7 +31,7 @@ class Maxpool(Layer):
 
     def forward(self, run: Pass, *inputs: Tensor) -> Tensor:
         out = run.new_output(self)
-        winners = run.saved[self.index] = run.new_output(self) if run.job.backward else None
+        winners = run.saved[self.index] = run.new(out.shape) if run.job.backward else None
         run.ops.maxpool(self.window, inputs[0], winners, out)
         return out
 

@@ -62,7 +62,7 @@ class Pass:
         self.tape.inputs += [self.truths.rows, self.truths.counts]
 
     def record(self) -> None:
-        self.outputs[IMAGE] = self.new((self.job.images, *self.job.size))
+        self.outputs[IMAGE] = self.new((self.job.images, *self.job.size), self.backend.map_dtype)
         self.ops.copy(self.images.channels_last(), self.outputs[IMAGE])
         for layer in self.layers:
             if layer.index - 1 in self._addends:
@@ -97,7 +97,7 @@ class Pass:
         return Tensor(shape, dtype or self.backend.dtype)
 
     def new_output(self, layer: Layer) -> Tensor:
-        return self.new((self.job.images, *self.shapes[layer.index]))
+        return self.new((self.job.images, *self.shapes[layer.index]), self.backend.map_dtype)
 
     def addend(self, layer: Layer) -> Tensor | None:
         return self.outputs[self._addends[layer.index]] if layer.index in self._addends else None

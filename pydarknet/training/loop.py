@@ -84,6 +84,7 @@ def _loader(run: Run, subdivisions: range) -> Loader:
         start=network.iteration,
         stop=settings.max_batches,
         positions=range(each * subdivisions.start, each * subdivisions.stop),
+        allocate=network.ops.staging,
     )
 
 

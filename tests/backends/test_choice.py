@@ -43,5 +43,5 @@ def test_a_misspelt_device_is_refused(device):
 
 
 def test_a_precision_that_is_not_built_is_refused_by_name():
-    with pytest.raises(DeviceError, match="no precision 'bf16'; choose from fp32, tf32"):
-        open_backend("cpu", precision="bf16")
+    with pytest.raises(DeviceError, match="no precision 'fp16'; choose from fp32, tf32, bf16"):
+        open_backend("cpu", precision="fp16")

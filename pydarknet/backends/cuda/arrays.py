@@ -27,6 +27,9 @@ class CupyOps(Ops):
         self.write(out, array)
         return out
 
+    def staging(self, shape: tuple[int, ...]) -> np.ndarray:
+        return self.card.pinned(shape)
+
     def to_host(self, array: Array) -> np.ndarray:
         with self.card.selected:
             return self.card.download(array)

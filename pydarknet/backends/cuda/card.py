@@ -4,6 +4,7 @@ All work goes to CuPy's current stream, which is the default one except while a 
 """
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from types import ModuleType
@@ -15,6 +16,7 @@ import numpy as np
 from pydarknet.backends.cuda.convolutions import Convolutions
 from pydarknet.backends.cuda.launch import OPTIONS
 from pydarknet.backends.reference import Array
+from pydarknet.errors import DeviceError
 
 log = logging.getLogger("pydarknet")
 
@@ -29,6 +31,9 @@ class Card:
         self._modules: dict[str, Any] = {}
         name = cupy.cuda.runtime.getDeviceProperties(index)["name"].decode()
         self.description = f"cuda:{index} ({name}, {precision})"
+        if precision == "bf16" and int(self.selected.compute_capability) < 80:
+            raise DeviceError(f"{name} is older than Ampere, and has no bf16; use -precision fp32")
+        self.precision = precision
         self.address_on_bus = self.selected.pci_bus_id
         with self.selected:
             self._capturing = cupy.cuda.Stream(non_blocking=True)
@@ -37,11 +42,16 @@ class Card:
     def address(self, array: Array) -> int:
         return int(array.data.ptr)
 
+    def pinned(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Host memory that the card reads directly. CuPy pools it, since locking pages is slow."""
+        with self.selected:
+            return np.ndarray(shape, np.float32, cupy.cuda.alloc_pinned_memory(4 * math.prod(shape)))
+
     def download(self, array: Array) -> np.ndarray:
         return array.get()
 
     def upload(self, out: Array, array: np.ndarray) -> None:
-        """`out` is contiguous, and has the array's shape and type."""
+        """`out` is contiguous, and has the array's shape and type. A pinned array is read later, in turn."""
         out.set(array)
 
     def free_bytes(self) -> int:

@@ -1,8 +1,8 @@
 """cuDNN's three convolutions, through nvidia-cudnn-frontend.
 
-Tensors are float32, contiguous and aligned to 16 bytes: x and y are (N, H, W, C), and w is
-(filters, size, size, channels per group). cuDNN finds the number of groups from these shapes, and
-pads channel counts such as 3 and 255 where an engine needs that.
+Tensors are all float32 or all bfloat16, contiguous and aligned to 16 bytes: x and y are
+(N, H, W, C), and w is (filters, size, size, channels per group). cuDNN finds the number of groups
+from these shapes. Channel counts such as 3 and 255 are given as they are, as PyTorch gives them.
 """
 
 import math
@@ -24,6 +24,7 @@ CANDIDATES = 8  # engines that are timed for each shape, in the order of cuDNN's
 
 # Engines to leave out, by their numerical notes. With float32 data, tensor cores mean TF32.
 BARRED = {
+    "bf16": ("DOWN_CONVERT_INPUTS",),
     "tf32": ("DOWN_CONVERT_INPUTS",),
     "fp32": ("DOWN_CONVERT_INPUTS", "TENSOR_CORE", "FFT", "WINOGRAD_TILE_13x13"),
 }
@@ -62,7 +63,7 @@ class Convolutions:
         addresses = {X: x.data.ptr, W: w.data.ptr, Y: y.data.ptr}
         key = result, window, x.shape, w.shape, y.shape
         if key not in self._engines:
-            graph = describe(self.cudnn, *key, handle=self._handle)
+            graph = describe(self.cudnn, self._precision, *key, handle=self._handle)
             timed = list(islice(self._timed_engines(graph, addresses), CANDIDATES))
             if not timed:
                 raise DeviceError(
@@ -108,6 +109,7 @@ class Convolutions:
 
 def describe(
     cudnn: ModuleType,
+    precision: str,
     result: str,
     window: Window,
     x: Sequence[int],
@@ -117,12 +119,13 @@ def describe(
 ) -> Any:
     """The frontend's graph of one convolution, for these shapes."""
     real = cudnn.data_type.FLOAT
+    stored = cudnn.data_type.BFLOAT16 if precision == "bf16" else real
     graph = cudnn.pygraph(
-        io_data_type=real, intermediate_data_type=real, compute_data_type=real, handle=handle
+        io_data_type=stored, intermediate_data_type=real, compute_data_type=real, handle=handle
     )
     layouts = {"x": _layout(x, X), "w": _layout(w, W), "y": _layout(y, Y)}
     given = {
-        name: graph.tensor(data_type=real, name=name, **layouts[name]) for name in "xwy" if name != result
+        name: graph.tensor(data_type=stored, name=name, **layouts[name]) for name in "xwy" if name != result
     }
     geometry = {
         "pre_padding": [window.lead] * 2,

@@ -36,13 +36,13 @@ def _read(name: str) -> str:
 
 
 @cache
-def kernels_source(lanes: int) -> str:
+def kernels_source(lanes: int, mixed: bool) -> str:
     """Every kernel of the .cu files."""
     unit = Unit()
     unit.add_function("ACTIVATE", activations.activate, INT, FLOAT)
     unit.add_function("ACTIVATE_BACKWARD", activations.activate_backward, INT, FLOAT, FLOAT)
     unit.add_function("IS_DROPPED", is_dropped, INT, INT, INT, DOUBLE)
-    head = f"#define THREADS {THREADS}\n#define LANES {lanes}\n"
+    head = f"#define THREADS {THREADS}\n#define LANES {lanes}\n#define MIXED {mixed:d}\n"
     return "".join([head, _read("scalar.cuh"), unit.source, *map(_read, FILES)])
 
 
@@ -75,27 +75,27 @@ class Launcher:
 
     def map(self, name: str, shape: Sequence[int], *arguments: Any) -> None:
         """A thread for each pack of the shape."""
-        lanes, values = self._convert(shape, arguments)
+        source, lanes, values = self._convert(shape, arguments)
         blocks = math.ceil(math.prod(shape) / (lanes * THREADS))
         if blocks * THREADS >= 2**32:
             raise DeviceError(f"a tensor of shape {shape} is too large for a GPU; use a smaller size")
         if blocks:
-            self.card.launch(kernels_source(lanes), name, (blocks, 1, 1), (THREADS, 1, 1), values)
+            self.card.launch(source, name, (blocks, 1, 1), (THREADS, 1, 1), values)
 
     def sum(self, name: str, subdivisions: int, shape: Sequence[int], *arguments: Any) -> None:
         """The grid of `sum_channels`."""
         n, h, w, c = shape
-        lanes, values = self._convert((n // subdivisions, h, w, c), arguments)
+        source, lanes, values = self._convert((n // subdivisions, h, w, c), arguments)
         across = min(1 << (c // lanes - 1).bit_length(), 32)
         down = THREADS // across
         runs = math.ceil(n // subdivisions * h * w / (down * PIXELS_PER_THREAD))
         grid = runs, math.ceil(c / (lanes * across)), subdivisions
-        self.card.launch(kernels_source(lanes), name, grid, (across, down, 1), values)
+        self.card.launch(source, name, grid, (across, down, 1), values)
 
-    def _convert(self, shape: Sequence[int], arguments: Sequence[Any]) -> tuple[int, list[Any]]:
-        """The widest pack that every view allows, and the values to pass."""
+    def _convert(self, shape: Sequence[int], arguments: Sequence[Any]) -> tuple[str, int, list[Any]]:
+        """The build of the kernels that suits every view, its lanes, and the values to pass."""
         values: list[Any] = [_struct([*[1] * (4 - len(shape)), *shape], np.uint32)]
-        aligned = shape[-1] % 4 == 0
+        aligned, mixed = shape[-1] % 4 == 0, False
         for argument in arguments:
             match argument:
                 case np.generic(dtype=np.uint64 | np.float64):  # a pointer or a double
@@ -109,19 +109,21 @@ class Launcher:
                 case Window(size=size, stride_y=down, stride_x=across, lead=lead, dilation=dilation):
                     values.append(_struct([size, down, across, lead, dilation], np.int32))
                 case None:
-                    values.append(_struct([0] * 5, np.int64))
+                    values.append(_struct([0] * 6, np.int64))
                 case _:
                     address, strides = self.card.address(argument), _strides(argument)
                     aligned &= address % 16 == 0 and strides[3] == 1 and not any(s % 4 for s in strides[:3])
-                    values.append(_struct([address, *strides], np.int64))
-        return 4 if aligned else 1, values
+                    mixed |= argument.itemsize == 2
+                    values.append(_struct([address, *strides, argument.itemsize == 2], np.int64))
+        lanes = 4 if aligned else 1
+        return kernels_source(lanes, mixed), lanes, values
 
 
 def _strides(array: Array) -> list[int]:
-    if array.itemsize != 4 or array.ndim > 4:
-        raise TypeError(f"a view has 32-bit items and up to four axes, not {array.dtype} {array.shape}")
+    if array.dtype.name not in ("float32", "bfloat16") or array.ndim > 4:
+        raise TypeError(f"a view is float32 or bfloat16, with up to 4 axes, not {array.dtype} {array.shape}")
     strides = [
-        stride // 4 if size > 1 else 0 for size, stride in zip(array.shape, array.strides, strict=True)
+        step // array.itemsize * (size > 1) for size, step in zip(array.shape, array.strides, strict=True)
     ]
     return [0] * (4 - array.ndim) + strides
 

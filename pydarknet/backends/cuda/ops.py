@@ -31,8 +31,18 @@ class CudaOps(CupyOps):
         self._scratches: dict[str, Array] = {}
         self._moves = 0  # how often scratch memory has moved. A graph holds addresses, so each move ends it
         self._arena_limit = 0
+        if card.precision == "bf16":
+            from ml_dtypes import bfloat16
+
+            self.map_dtype = bfloat16
 
     # Memory and programs
+
+    def to_host(self, array: Array) -> np.ndarray:
+        if array.itemsize == 2:
+            narrow, array = array, self.zeros(array.shape)
+            self.compile([("copy", (narrow, array))])()
+        return super().to_host(array)
 
     def subdivisions_at_once(self, subdivisions: int, bytes_each: int) -> int:
         """Free memory is measured once: a later size will reuse the arena that the first one fills."""
@@ -61,20 +71,18 @@ class CudaOps(CupyOps):
 
         return run
 
-    def _scratch(self, name: str, shape: tuple[int, ...]) -> Array:
+    def _scratch(self, name: str, shape: tuple[int, ...], dtype: type = np.float32) -> Array:
         """An array whose contents last until the end of the operation."""
-        size = math.prod(shape)
+        size = math.prod(shape) * np.dtype(dtype).itemsize
         if name not in self._scratches or len(self._scratches[name]) < size:
             self._scratches.pop(name, None)
             self._moves += 1
-            self._scratches[name] = self.zeros(size)
-        return self._scratches[name][:size].reshape(shape)
+            self._scratches[name] = self.zeros(size, np.uint8)
+        return self._scratches[name][:size].view(dtype).reshape(shape)
 
     # Element by element
 
     def copy(self, x: Array, out: Array) -> None:
-        if x.dtype != out.dtype:
-            raise TypeError(f"cannot copy {x.dtype} to {out.dtype}")
         axes = sorted(range(out.ndim), key=lambda axis: -out.strides[axis])  # neighbours write side by side
         x, out = self.xp.broadcast_to(x, out.shape).transpose(axes), out.transpose(axes)
         self.launch.map("copy", out.shape, x, out)
@@ -98,11 +106,14 @@ class CudaOps(CupyOps):
             "dropout", out.shape, np.float64(probability), self.launch.pointer(keys), layer, x, out
         )
 
-    # Convolution. Filters are channels-last too, in both directions.
+    # Convolution. Filters are channels-last too, in both directions. They have the type of the maps.
 
     def new_filters(self, conv: Convolution, backward: bool) -> Array:
         filters, channels, size, _ = conv.weight_shape
-        return self.zeros((filters, size, size, channels))
+        return self.zeros((filters, size, size, channels), self.map_dtype)
+
+    def new_gradient(self, conv: Convolution) -> Array:
+        return self.zeros(self.new_filters(conv, False).shape)
 
     def pack_filters(
         self, conv: Convolution, backward: bool, weights: Array, gain: Array, out: Array
@@ -128,7 +139,7 @@ class CudaOps(CupyOps):
         addend: Array,
         out: Array,
     ) -> None:
-        y = out if self._is_dense(out) else self._scratch("y", out.shape)
+        y = out if self._is_dense(out) else self._scratch("y", out.shape, self.map_dtype)
         self._convolve("y", conv, self._dense("x", x), filters, y)
         if y is not out or biases is not None or activation != Activation.LINEAR or addend is not None:
             self.launch.map("activate", out.shape, activation, len(out), y, None, biases, addend, out)
@@ -136,13 +147,13 @@ class CudaOps(CupyOps):
     def conv_backward(
         self, conv: Convolution, delta: Array, filters: Array, addend: Array, out: Array
     ) -> None:
-        x = out if self._is_dense(out) else self._scratch("x", out.shape)
+        x = out if self._is_dense(out) else self._scratch("x", out.shape, self.map_dtype)
         self._convolve("x", conv, x, filters, self._dense("y", delta))
         if x is not out or addend is not None:
             self.combine(1.0, x, 1.0, addend, out)
 
     def conv_gradient(self, conv: Convolution, x: Array, delta: Array, gradient: Array) -> None:
-        w = self._scratch("w", gradient.shape)
+        w = self._scratch("w", gradient.shape, self.map_dtype)
         self._convolve("w", conv, self._dense("x", x), w, self._dense("y", delta))
         self.combine(1.0, w, 1.0, gradient, gradient)
 
@@ -152,18 +163,18 @@ class CudaOps(CupyOps):
 
     def _convolve(self, result: str, conv: Convolution, x: Array, w: Array, y: Array) -> None:
         def workspace(nbytes: int) -> Array:
-            return self._scratch("workspace", (nbytes // 4 + 1,))
+            return self._scratch("workspace", (nbytes + 1,), np.uint8)
 
         self.card.convolutions.run(result, conv.window, x, w, y, workspace)
 
     def _is_dense(self, x: Array) -> bool:
         """Whether cuDNN can take it. A source of a route is a slice of the route's channels, and is not."""
-        return x.flags.c_contiguous and self.card.address(x) % 16 == 0
+        return x.dtype == self.map_dtype and x.flags.c_contiguous and self.card.address(x) % 16 == 0
 
     def _dense(self, name: str, x: Array) -> Array:
         if self._is_dense(x):
             return x
-        dense = self._scratch(name, x.shape)
+        dense = self._scratch(name, x.shape, self.map_dtype)
         self.copy(x, dense)
         return dense
 

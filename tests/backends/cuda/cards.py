@@ -23,7 +23,7 @@ from pydarknet.backends.geometry import Convolution
 from pydarknet.backends.reference import Ops
 from pydarknet.errors import DeviceError
 
-CARDS = ["kernels-on-host", "gpu"]
+CARDS = ["kernels-on-host", "on-gpu"]
 
 # A misaligned 16-byte load traps, as it does on a GPU.
 FLAGS = (
@@ -33,7 +33,7 @@ FLAGS = (
 
 def open_card(name, precision="fp32"):
     """The backend for one of CARDS, or a skip that gives the reason."""
-    if name == "gpu":
+    if name == "on-gpu":
         try:
             count_gpus()
         except DeviceError as error:
@@ -41,7 +41,7 @@ def open_card(name, precision="fp32"):
         return open_gpu(0, precision)
     if not shutil.which("g++"):
         pytest.skip("running kernels on the host needs g++")
-    return CudaOps(HostCard())
+    return CudaOps(HostCard(precision))
 
 
 @cache
@@ -61,7 +61,8 @@ class HostCard:
     description = "CUDA kernels on the host"
     selected = nullcontext()
 
-    def __init__(self):
+    def __init__(self, precision="fp32"):
+        self.precision = precision
         self.convolutions = self
         self.memory = 2**32
         self.graphs = []  # for each capture, the names of its launches
@@ -69,6 +70,9 @@ class HostCard:
 
     def address(self, array):
         return array.ctypes.data
+
+    def pinned(self, shape):
+        return np.full(shape, np.nan, np.float32)
 
     def download(self, array):
         return array.copy()
@@ -107,6 +111,9 @@ class HostCard:
     def run(self, result, window, x, w, y, workspace):
         """The reference's arithmetic, on the terms of `Convolutions.run`."""
         assert all(array.flags.c_contiguous and array.ctypes.data % 16 == 0 for array in (x, w, y))
+        assert {x.dtype.name, w.dtype.name, y.dtype.name} == {
+            "bfloat16" if self.precision == "bf16" else "float32"
+        }
         conv, ops, spare = (
             Convolution(window, x.shape[3], len(w), x.shape[3] // w.shape[3]),
             Ops(),
@@ -114,18 +121,20 @@ class HostCard:
         )
 
         def run():
-            spare[...] = np.nan
-            filters, weights = ops.new_filters(conv, False), w.transpose(0, 3, 1, 2)
+            spare[...] = 255
+            wide_x, weights, wide_y = (array.astype(np.float32) for array in (x, w.transpose(0, 3, 1, 2), y))
+            filters = ops.new_filters(conv, False)
             if result == "w":
-                ops.conv_gradient(conv, x, y, filters)
                 weights[...] = 0
+                ops.conv_gradient(conv, wide_x, wide_y, filters)
                 ops.collect_gradient(conv, filters, weights)
+                w[...] = weights.transpose(0, 2, 3, 1)
                 return
             ops.pack_filters(conv, False, weights, None, filters)
             if result == "y":
-                ops.conv_forward(conv, x, filters, None, Activation.LINEAR, None, y)
+                ops.conv_forward(conv, wide_x, filters, None, Activation.LINEAR, None, y)
             else:
-                ops.conv_backward(conv, y, filters, None, x)
+                ops.conv_backward(conv, wide_y, filters, None, x)
 
         self._submit(f"cudnn {result}", run)
 

@@ -19,6 +19,7 @@ struct Index { unsigned x, y, z; };
 static Index threadIdx, blockIdx, blockDim, gridDim;
 
 static float __int_as_float(int bits) { float x; memcpy(&x, &bits, 4); return x; }
+static int __float_as_int(float x) { int bits; memcpy(&bits, &x, 4); return bits; }
 static void atomicAdd(double* to, double x) { *to += x; }
 
 namespace host {

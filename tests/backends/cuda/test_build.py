@@ -56,8 +56,9 @@ def build(source, architecture):
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("lanes", [1, 4])
-def test_every_kernel_builds_and_moves_whole_packs(lanes, architecture):
-    ptx, log = build(kernels_source(lanes), architecture)
+@pytest.mark.parametrize("mixed", [False, True], ids=["fp32", "bf16"])
+def test_every_kernel_builds_and_moves_whole_packs(mixed, lanes, architecture):
+    ptx, log = build(kernels_source(lanes, mixed), architecture)
     assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}
     activate = ptx.split(".entry activate(")[1].split(".entry")[0]
     assert ("ld.global.v4" in activate and "st.global.v4" in activate) == (lanes == 4)

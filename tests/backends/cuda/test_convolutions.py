@@ -10,13 +10,14 @@ for name in "cupy", "cudnn":
 from pydarknet.backends.cuda.convolutions import describe, load_cudnn  # noqa: E402
 
 
-def accept(result, conv, extra_rows=0):
+def accept(precision, result, conv, extra_rows=0):
     filters, channels, size, _ = conv.weight_shape
     h, w = conv.window.output_size(13, 10)
     shapes = (2, 13, 10, conv.channels), (filters, size, size, channels), (2, h + extra_rows, w, filters)
-    describe(load_cudnn(), result, conv.window, *shapes, handle=0).build_operation_graph()
+    describe(load_cudnn(), precision, result, conv.window, *shapes, handle=0).build_operation_graph()
 
 
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @pytest.mark.parametrize("result", "xwy")
 @pytest.mark.parametrize(
     "conv",
@@ -29,7 +30,7 @@ def accept(result, conv, extra_rows=0):
         Convolution(Window(6, 2, 2, 4), 3, 16),
     ],
 )
-def test_cudnn_agrees_with_our_shapes_and_no_others(result, conv):
-    accept(result, conv)
+def test_cudnn_agrees_with_our_shapes_and_no_others(precision, result, conv):
+    accept(precision, result, conv)
     with pytest.raises((RuntimeError, ValueError, load_cudnn().cudnnGraphNotSupportedError)):
-        accept(result, conv, extra_rows=1)
+        accept(precision, result, conv, extra_rows=1)

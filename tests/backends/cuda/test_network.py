@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 import pytest
-from backends.cuda.cards import open_card
+from backends.cuda.cards import CARDS, open_card
 from backends.cuda.nets import HEADS, SUBDIVISIONS, make_batch, write_cfg
 
 from pydarknet.architecture import Architecture
@@ -70,12 +70,43 @@ def test_the_reference_runs_on_the_cards_arrays(cuda, tmp_path):
     assert_trains_as_the_reference(write_cfg(tmp_path), CupyOps(cuda.card), 1e-4, steps=1)
 
 
-def test_tf32_is_near_fp32(tmp_path):
-    """TF32 keeps 10 bits of each factor."""
-    images, _ = make_batch(0)
-    nets = [open_network(write_cfg(tmp_path), open_card("gpu", precision)) for precision in ("tf32", "fp32")]
-    for outputs in zip(*(net.forward(images) for net in nets), strict=True):
-        assert_close(*outputs, 1e-2)
+@pytest.mark.parametrize(
+    ("card", "precision", "bits"), [("kernels-on-host", "bf16", 7), ("on-gpu", "bf16", 7), ("on-gpu", "tf32", 10)]
+)
+def test_a_lower_precision_differs_by_a_few_of_its_roundings(card, precision, bits, tmp_path):
+    """The net is smooth but for its pools, since rounding moves an input to the other side of a kink."""
+    cfg = write_cfg(tmp_path)
+    cfg.write_text(cfg.read_text().replace("leaky", "swish"))
+    nets = open_network(cfg, open_card(card, precision)), open_network(cfg, Ops())
+    images, truths = make_batch(0)
+    for _ in range(3):
+        for outputs in zip(*(net.forward(images) for net in nets), strict=True):
+            assert_close(*outputs, 4 * 2**-bits)
+        for net in nets:
+            net.accumulate(images, truths)
+    for net in nets:
+        net.update(0.001)
+    found, expected = (np.concatenate([x.ravel() for x in net.optimizer_state().values()]) for net in nets)
+    print(np.linalg.norm(found - expected) / np.linalg.norm(expected) * 2**bits)
+    assert np.linalg.norm(found - expected) < 8 * 2**-bits * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("card", CARDS)
+@pytest.mark.parametrize("count", [4096, 4095], ids=["packs", "single"])
+def test_bfloat16_is_rounded_as_numpy_rounds_it(card, count):
+    ops = open_card(card, "bf16")
+    values = np.random.default_rng(0).standard_normal(count, np.float32)
+    values[:6] = np.nan, np.inf, -np.inf, 1 + 2**-8, 1 + 3 * 2**-8, 3.4e38  # with two ties
+    narrow = ops.zeros(count, ops.map_dtype)
+    ops.copy(ops.from_host(values), narrow)
+    np.testing.assert_array_equal(ops.to_host(narrow), values.astype(ops.map_dtype).astype(np.float32))
+
+
+def test_images_in_staging_memory_give_the_same_outputs(cuda, tmp_path):
+    network, (images, _) = open_network(write_cfg(tmp_path), cuda), make_batch(0)
+    staged = cuda.staging(images.shape)
+    staged[...] = images
+    np.testing.assert_array_equal(network.forward(staged)[0], network.forward(images)[0])
 
 
 def test_a_pass_is_one_graph_that_takes_every_subdivision(tmp_path):
@@ -122,9 +153,10 @@ def test_as_many_subdivisions_as_fit_run_at_once(free, expected):
     assert ops.subdivisions_at_once(12, 10) == expected
 
 
-def test_nccl_takes_part_in_an_update(tmp_path):
+@pytest.mark.parametrize("card", ["on-gpu"])
+def test_nccl_takes_part_in_an_update(card, tmp_path):
     """With one card there is nothing to add, so this shows only that the calls are right."""
-    ops, alone = open_card("gpu"), open_network(write_cfg(tmp_path), open_card("gpu"))
+    ops, alone = open_card(card), open_network(write_cfg(tmp_path), open_card(card))
     if not ops.card.has_nccl():
         pytest.skip("NCCL is not installed")
     network = open_network(write_cfg(tmp_path), ops)

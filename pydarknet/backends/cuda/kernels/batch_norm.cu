@@ -43,7 +43,7 @@ template <class Add> __device__ inline void sum_channels(Shape shape, double* su
 
 KERNEL sum_values(Shape shape, View x, double* sums) {
     sum_channels(shape, sums, [&](Place at, Pack& total, Pack&) {
-        Pack value = x[at];
+        Pack value = x.load(at);
         EACH_LANE total.lane[i] += value.lane[i];
     });
 }
@@ -59,7 +59,7 @@ KERNEL scale_sums(Shape shape, float scale, const double* sums, View addend, Vie
 // Values are measured from the subdivision's first pixel, so that a large mean does not swamp the variance.
 KERNEL sum_moments(Shape shape, View x, double* sums) {
     sum_channels(shape, sums, [&](Place at, Pack& total, Pack& squares) {
-        Pack value = x[at], origin = x[Place{blockIdx.z * shape.n, 0, 0, at.c}];
+        Pack value = x.load(at), origin = x.load(Place{blockIdx.z * shape.n, 0, 0, at.c});
         EACH_LANE {
             float distance = value.lane[i] - origin.lane[i];
             total.lane[i] += distance;
@@ -75,7 +75,7 @@ KERNEL batch_norm_terms(Shape shape, Norm norm, int subdivisions, int images, in
     double divisor = greater(count - (double)norm.unbiased, 1.0);
     for (unsigned s = 0; s < subdivisions; ++s) EACH_LANE {
         double total = sums[s * 2 * shape.c + at.c + i], squares = sums[(s * 2 + 1) * shape.c + at.c + i];
-        float mean = x[Place{s * images, 0, 0, at.c}].lane[i] + total / count;
+        float mean = x.load(Place{s * images, 0, 0, at.c}).lane[i] + total / count;
         float variance = greater(squares - total * total / count, 0.0) / divisor;
         float gain = scales[at].lane[i] / deviation(norm, variance);
         terms[row_of(s, MEAN, at.c)].lane[i] = mean;
@@ -104,7 +104,7 @@ KERNEL fold_batch_norm(Shape shape, Norm norm, View mean, View variance, View sc
 struct Inner { Pack delta, centred; };  // delta from before the activation, and x - mean
 
 __device__ inline Inner go_inside(int activation, unsigned subdivision, View x, View terms, View delta, Place at) {
-    Inner inner = {delta[at], x[at]};
+    Inner inner = {delta.load(at), x.load(at)};
     Pack mean = terms[row_of(subdivision, MEAN, at.c)];
     Pack gain = terms[row_of(subdivision, GAIN, at.c)], shift = terms[row_of(subdivision, SHIFT, at.c)];
     EACH_LANE {
@@ -156,5 +156,5 @@ KERNEL batch_norm_backward(Shape shape, int activation, int images, View x, View
         float through = inner.delta.lane[i] - offset.lane[i] - inner.centred.lane[i] * pull.lane[i];
         value.lane[i] = slope.lane[i] * through;
     }
-    out[at] = value;
+    out.store(at, value);
 }

@@ -3,30 +3,30 @@
 
 KERNEL copy(Shape shape, View x, View out) {
     FIND_PLACE(shape);
-    out[at] = x[at];
+    out.store(at, x.load(at));
 }
 
 KERNEL clear(Shape shape, View out) {
     FIND_PLACE(shape);
-    out[at] = Pack{};
+    out.store(at, Pack{});
 }
 
 KERNEL combine(Shape shape, float alpha, View x, float beta, View addend, View out) {
     FIND_PLACE(shape);
-    Pack value = x[at];
+    Pack value = x.load(at);
     EACH_LANE value.lane[i] *= alpha;
     if (addend.data) {
-        Pack more = addend[at];
+        Pack more = addend.load(at);
         EACH_LANE value.lane[i] += beta * more.lane[i];
     }
-    out[at] = value;
+    out.store(at, value);
 }
 
 KERNEL multiply(Shape shape, View x, View factor, View out) {
     FIND_PLACE(shape);
-    Pack value = x[at], by = factor[at];
+    Pack value = x.load(at), by = factor.load(at);
     EACH_LANE value.lane[i] *= by.lane[i];
-    out[at] = value;
+    out.store(at, value);
 }
 
 // out = activation(gain * x + shift) + addend: batch norm, the activation and a shortcut in one pass.
@@ -34,7 +34,7 @@ KERNEL multiply(Shape shape, View x, View factor, View out) {
 KERNEL activate(Shape shape, int activation, int images, View x, View gain, View shift, View addend, View out) {
     FIND_PLACE(shape);
     Place channel = {0, 0, at.n / images, at.c};
-    Pack value = x[at], by = {}, plus = {};
+    Pack value = x.load(at), by = {}, plus = {};
     if (gain.data) by = gain[channel];
     if (shift.data) plus = shift[channel];
     EACH_LANE value.lane[i] = ACTIVATE(activation, fmaf(value.lane[i], gain.data ? by.lane[i] : 1, plus.lane[i]));
@@ -43,9 +43,9 @@ KERNEL activate(Shape shape, int activation, int images, View x, View gain, View
 
 KERNEL activate_backward(Shape shape, int activation, View x, View delta, View out) {
     FIND_PLACE(shape);
-    Pack input = x[at], value = delta[at];
+    Pack input = x.load(at), value = delta.load(at);
     EACH_LANE value.lane[i] = ACTIVATE_BACKWARD(activation, input.lane[i], value.lane[i]);
-    out[at] = value;
+    out.store(at, value);
 }
 
 // The probability is a double so that its threshold, and so the mask, is the CPU's to the last bit.
@@ -53,7 +53,7 @@ KERNEL dropout(Shape shape, double probability, const int* keys, int layer, View
     FIND_PLACE(shape);
     long long element = ((long long)at.y * shape.w + at.x) * shape.c + at.c;
     float kept = 1 - probability;
-    Pack value = x[at];
+    Pack value = x.load(at);
     EACH_LANE value.lane[i] = IS_DROPPED(keys[at.n], layer, element + i, probability) ? 0 : value.lane[i] / kept;
-    out[at] = value;
+    out.store(at, value);
 }

@@ -13,15 +13,15 @@ KERNEL maxpool(Shape shape, Window window, int h, int w, View x, View winners, V
             Pack seen;
             EACH_LANE seen.lane[i] = -3.402823466e38f;
             if (row >= 0 && row < h && column >= 0 && column < w)
-                seen = x[Place{at.n, (unsigned)row, (unsigned)column, at.c}];
+                seen = x.load(Place{at.n, (unsigned)row, (unsigned)column, at.c});
             EACH_LANE if (tap == 0 || (best.lane[i] == best.lane[i] && !(seen.lane[i] <= best.lane[i]))) {
                 best.lane[i] = seen.lane[i];
                 winner.lane[i] = tap;
             }
         }
     }
-    out[at] = best;
-    if (winners.data) winners[at] = winner;
+    out.store(at, best);
+    if (winners.data) winners.store(at, winner);
 }
 
 // The output row or column whose k-th tap reads input `position`, or -1.
@@ -40,7 +40,7 @@ KERNEL maxpool_backward(Shape shape, Window window, int h, int w, View winners, 
             int column = reader(window, at.x, kx, window.stride_x, w);
             if (column < 0) continue;
             Place from = {at.n, (unsigned)row, (unsigned)column, at.c};
-            Pack winner = winners[from], part = delta[from];
+            Pack winner = winners.load(from), part = delta.load(from);
             EACH_LANE if (winner.lane[i] == ky * window.size + kx) total.lane[i] += part.lane[i];
         }
     }

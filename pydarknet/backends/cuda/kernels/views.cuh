@@ -2,23 +2,49 @@
 //
 // A thread works on a Pack: LANES neighbouring channels of one pixel. launch.py builds the kernels
 // with LANES = 4, for 16-byte loads, and with LANES = 1 for arrays that are not aligned for those.
+// With MIXED = 1 each view says whether it holds float32 or bfloat16. Arithmetic is float32 either way.
 
 struct Shape { unsigned n, h, w, c; };
 struct Place { unsigned n, y, x, c; };
 struct alignas(4 * LANES) Pack { float lane[LANES]; };
+struct alignas(2 * LANES) Halves { unsigned short lane[LANES]; };
 
-// Strides count floats, and are 0 along an axis of size 1. An array of fewer axes lacks the first ones.
+#define EACH_LANE _Pragma("unroll") for (int i = 0; i < LANES; ++i)
+
+// A bfloat16 is the upper half of a float32. Ties round to even, and NaN stays NaN.
+__device__ inline unsigned short to_bfloat16(float x) {
+    unsigned bits = __float_as_int(x);
+    return x != x ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
+// Strides count items, and are 0 along an axis of size 1. An array of fewer axes lacks the first ones.
 // For None, data is null.
 struct View {
     float* data;
-    long long n, y, x, c;
+    long long n, y, x, c, is_bfloat16;
 
-    __device__ Pack& operator[](Place at) const {
-        return *reinterpret_cast<Pack*>(data + at.n * n + at.y * y + at.x * x + at.c * c);
+    __device__ long long offset(Place at) const { return at.n * n + at.y * y + at.x * x + at.c * c; }
+
+    // Only for what is always float32: parameters, their gradients, and batch norm's terms.
+    __device__ Pack& operator[](Place at) const { return *(Pack*)(data + offset(at)); }
+
+    __device__ Halves& halves(Place at) const { return *(Halves*)((unsigned short*)data + offset(at)); }
+
+    __device__ Pack load(Place at) const {
+        if (!(MIXED && is_bfloat16)) return (*this)[at];
+        Halves narrow = halves(at);
+        Pack value;
+        EACH_LANE value.lane[i] = __int_as_float((unsigned)narrow.lane[i] << 16);
+        return value;
+    }
+
+    __device__ void store(Place at, Pack value) const {
+        Halves narrow;
+        EACH_LANE narrow.lane[i] = to_bfloat16(value.lane[i]);
+        if (MIXED && is_bfloat16) halves(at) = narrow;
+        else (*this)[at] = value;
     }
 };
-
-#define EACH_LANE _Pragma("unroll") for (int i = 0; i < LANES; ++i)
 
 // Sets `at` to this thread's place in the shape. Threads past the end leave.
 #define FIND_PLACE(shape) \
@@ -35,8 +61,8 @@ __device__ inline bool find_place(Shape shape, Place& at) {
 // out = value + addend, if there is one.
 __device__ inline void finish(Pack value, View addend, View out, Place at) {
     if (addend.data) {
-        Pack more = addend[at];
+        Pack more = addend.load(at);
         EACH_LANE value.lane[i] += more.lane[i];
     }
-    out[at] = value;
+    out.store(at, value);
 }
