@@ -61,7 +61,8 @@ class Store:
     def begin_batch(self) -> None:
         """Drop the gradients of a batch that never reached `update`."""
         if self._uncommitted:
-            self.ops.compile([("clear", (array,)) for array in self.gradients()])()
+            for array in self.gradients():
+                self.ops.write(array, np.zeros(1))
         self._uncommitted = True
 
     def gradients(self) -> Iterator[Array]:

@@ -87,7 +87,6 @@ def test_a_lower_precision_differs_by_a_few_of_its_roundings(card, precision, bi
     for net in nets:
         net.update(0.001)
     found, expected = (np.concatenate([x.ravel() for x in net.optimizer_state().values()]) for net in nets)
-    print(np.linalg.norm(found - expected) / np.linalg.norm(expected) * 2**bits)
     assert np.linalg.norm(found - expected) < 8 * 2**-bits * np.linalg.norm(expected)
 
 
