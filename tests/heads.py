@@ -5,17 +5,18 @@ import numpy as np
 import pydarknet
 
 
-def bare_head(path, logits, stride, anchors, device="reference", net="", **options):
+def bare_head(path, logits, stride, anchors, device="reference", net="", kind="yolo", **options):
     """For logits (N, anchors, H, W, entries): a net with that one head, and the images that give them.
 
     A max pool of size 1 only picks pixels, so the grid is `stride` times coarser than the input.
     """
     images, n, h, w, entries = logits.shape
-    options = {"classes": entries - 5, "num": len(anchors), "mask": ",".join(map(str, range(n)))} | options
+    mask = {"mask": ",".join(map(str, range(n)))} if kind == "yolo" else {}
+    options = {"classes": entries - 5, "num": len(anchors)} | mask | options
     path.write_text(
         f"[net]\nwidth={w * stride}\nheight={h * stride}\nchannels={n * entries}\n{net}\n"
         f"[maxpool]\nsize=1\nstride={stride}\n"
-        f"[yolo]\nanchors={','.join(map(str, np.ravel(anchors)))}\n"
+        f"[{kind}]\nanchors={','.join(map(str, np.ravel(anchors)))}\n"
         + "".join(f"{key}={value}\n" for key, value in options.items())
     )
     planes = logits.transpose(0, 1, 4, 2, 3).reshape(images, n * entries, h, w).astype(np.float32)

@@ -33,9 +33,19 @@ class Augmentation:
     @classmethod
     def of(cls, net: Settings, dialect: Dialect, head: Head) -> Self:
         """As in C, one head's options hold for all: the last one's."""
-        colours, crops = (net.hue, net.saturation, net.exposure), dialect.crops or net.mosaic
-        cropping = head.resize, dialect.letterbox, net.mosaic, net.mosaic_bound
-        return cls(head.jitter, *colours, head.max_boxes, net.flip, crops, *cropping)
+        return cls(
+            jitter=head.jitter,
+            hue=net.hue,
+            saturation=net.saturation,
+            exposure=net.exposure,
+            max_boxes=head.max_boxes,
+            flip=net.flip,
+            crops=dialect.crops or net.mosaic,
+            resize=head.resize,
+            letterbox=dialect.letterbox,
+            mosaic=net.mosaic,
+            mosaic_bound=net.mosaic_bound,
+        )
 
 
 class Draw(NamedTuple):

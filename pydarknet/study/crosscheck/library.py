@@ -158,7 +158,8 @@ class Library:
             l = self._layers[index]
             received[index] = self._tensor(l, "delta")
             if index in other_outputs:
-                slopes = self._slopes(l, self._tensor(l, "output")), self._slopes(l, other_outputs[index])
+                outputs = self._tensor(l, "output"), other_outputs[index]
+                slopes = [self._slopes(l.activation, output) for output in outputs]
                 received[index][np.abs(slopes[0] - slopes[1]) > 0.01] = 0
                 self._write(l, "delta", received[index])
             sent[index] = self._backward_layer(index, sources[index])
@@ -188,14 +189,24 @@ class Library:
         for source, target in apart.items():
             self._write(target, "delta", np.zeros_like(held[source]))
         self.ffi.cast("void (*)(layer, network)", getattr(l, "backward" + suffix))(l, state[0])
+        if l.type == self.c.REGION and not self.build.gpu:
+            self._write(targets[sources[0]], "delta", self._region_backward(l))
         sent = {source: self._tensor(target, "delta") for source, target in targets.items()}
         for source, target in apart.items():
             self._write(target, "delta", held[source] + sent[source])
         return sent
 
-    def _slopes(self, l: Any, output: np.ndarray) -> np.ndarray:
+    def _region_backward(self, l: Any) -> np.ndarray:
+        """A second mend. The CPU build's [region] sends nothing back; the GPU's does this."""
+        slopes = self._slopes(self.c.LOGISTIC, self._tensor(l, "output")).reshape(
+            l.batch * l.n, -1, l.h * l.w
+        )
+        slopes[:, 2:4] = slopes[:, 5:] = 1  # only x, y and objectness get σ′
+        return self._tensor(l, "delta") * slopes.reshape(-1)
+
+    def _slopes(self, activation: int, output: np.ndarray) -> np.ndarray:
         slopes = np.ones(output.size, np.float32)
-        self.c.gradient_array(self._pointer(output), output.size, l.activation, self._pointer(slopes))
+        self.c.gradient_array(self._pointer(output), output.size, activation, self._pointer(slopes))
         return slopes
 
     # Memory. A GPU build keeps each array in a second field, whose name ends in _gpu.

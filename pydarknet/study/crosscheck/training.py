@@ -147,7 +147,7 @@ def compare_on_their_own(case: Case, darknet: Darknet, batches: Sequence[Batch],
             check.verdict = Verdict.MEASURED
         checks.append(check)
 
-    note = f"its overwritten gradient changes its first update by {lost:.1%}"
+    note = f"the gradient that it loses changes its first update by {lost:.1%}"
     return [*checks, Check(ON_THEIR_OWN, "C as shipped", {"update": lost}, Verdict.MEASURED, note)]
 
 

@@ -3,17 +3,21 @@
 A new loss needs one function from `Slots` to `Reading`, and a line in `READERS`.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from pydarknet.layers.head import Head
+from pydarknet.layers.region import Region
 from pydarknet.layers.yolo import Yolo
+from pydarknet.layers.yolov4 import YoloV4
 from pydarknet.layers.yolov5 import YoloV5
-from pydarknet.loss import yolo, yolov5
+from pydarknet.loss import overlaps, region, yolo, yolov4, yolov5
+from pydarknet.loss.boxes import Box
 from pydarknet.loss.ciou import complete_iou
-from pydarknet.loss.report import BACKGROUND, PROMOTED, RESPONSIBLE
+from pydarknet.loss.report import BACKGROUND, IGNORED, PROMOTED, RESPONSIBLE
 from pydarknet.loss.yolo import FIRST_CLASS, OBJECTNESS, H, W, X, Y
 from pydarknet.study.explain.slots import Slots
 
@@ -72,12 +76,7 @@ def read_yolov3(slots: Slots) -> Reading:
         "no-object": "cross-entropy with target 0",
         "class": "cross-entropy of each class",
     }
-    parts = {
-        name: Part(
-            float((slots.delta[at] ** 2).sum()), float(np.nansum((weights * terms)[at])), formulas[name]
-        )
-        for name, at in regions(slots).items()
-    }
+    parts = _parts(slots, regions(slots), weights * terms, formulas)
     return Reading(targets, parts, "the sum of squared deltas", last_owns_box=True)
 
 
@@ -130,4 +129,116 @@ def read_yolov5(slots: Slots) -> Reading:
     return Reading(targets, parts, "the loss itself", last_owns_box=False)
 
 
-READERS: dict[type[Head], Callable[[Slots], Reading]] = {Yolo: read_yolov3, YoloV5: read_yolov5}
+def read_yolov4(slots: Slots) -> Reading:
+    """An IoU loss has no target for each entry. Shown are the outputs that would give the truth."""
+    assert isinstance(slots.head, YoloV4)
+    o, owners = slots.head.options, _owners(slots)
+    targets = _yolov4_targets(slots, o, owners)
+    stretch = np.ones(targets.shape[1])  # the slope of an output in its σ
+    stretch[[X, Y]] = o.scale_x_y
+    terms = (targets - slots.output) ** 2 / 2 / stretch
+    if not o.new_coords:
+        entropies = stretch * cross_entropy(slots.logits, (targets + (stretch - 1) / 2) / stretch)
+        terms = np.where(np.isin(range(len(stretch)), (W, H)), terms, entropies)
+    terms *= _weights(slots.delta, targets, slots.output)
+
+    masks, term = regions(slots), "½ (target − output)²" if o.new_coords else "cross-entropy"
+    masks = {"box": masks.pop("xy") | masks.pop("wh"), **masks}
+    formulas = dict.fromkeys(masks, f"normalizer · {term}")
+    formulas["box"] = f"normalizer · (2 − w·h) · {term}" + (
+        "" if o.new_coords else ", or ½ error² for w and h"
+    )
+    parts = _parts(slots, masks, terms, formulas)
+    if o.iou_loss == yolov4.MSE:
+        return Reading(targets, parts, "the sum of squared deltas", last_owns_box=False)
+
+    def misses(kind: int) -> list[float]:
+        pairs = [(Box(*slots.boxes[match.location]), slots.truth(match.truth)) for match in slots.matches]
+        return [o.iou_normalizer * float(1 - overlaps.overlap_of(kind, *pair)) for pair in pairs]
+
+    formula = "normalizer · (1 − iou_loss), which the fork's deltas follow only roughly"
+    parts["box"] = Part(parts["box"].cost, sum(misses(o.iou_loss)), formula)
+    if not o.show_details:
+        return Reading(targets, parts, "the sum of squared deltas", last_owns_box=False)
+    parts = {name: part._replace(cost=o.obj_normalizer * part.cost) for name, part in parts.items()}
+    printed = misses(overlaps.GIOU if o.iou_loss == overlaps.GIOU else overlaps.IOU)
+    parts["box"] = parts["box"]._replace(cost=sum(printed) / max(len(printed), 1))
+    cost_is = "the mean of 1 − IoU plus the other squared deltas, each times its normalizer"
+    return Reading(targets, parts, cost_is, last_owns_box=False)
+
+
+def _yolov4_targets(slots: Slots, o: yolov4.Options, owners: dict[int, list[int]]) -> np.ndarray:
+    targets = np.full_like(slots.output, np.nan)
+    if o.objectness_smooth and o.obj_normalizer:
+        targets[:, OBJECTNESS] = (slots.output + slots.delta / o.obj_normalizer)[:, OBJECTNESS].round(6) + 0.0
+    else:
+        targets[:, OBJECTNESS] = np.where(slots.roles == IGNORED, np.nan, slots.roles >= PROMOTED)
+    floor = 0.0 if o.focal_loss else o.label_smooth_eps / 2
+    for at, numbers in owners.items():
+        truths, classes = [slots.truth(t) for t in numbers], slots.truths[numbers, 0].astype(int)
+        boxes = [yolov4.box_targets(slots.layer, o, at, truth) for truth in truths]
+        weights = o.multipliers[classes] * [2 - truth.w * truth.h for truth in truths] + 1e-30
+        targets[at, :OBJECTNESS] = np.average(boxes, axis=0, weights=weights)
+        targets[at, FIRST_CLASS:] = floor
+        smooth = o.objectness_smooth and slots.roles[at] == PROMOTED
+        targets[at, FIRST_CLASS + classes] = slots.best_iou[at] ** 2 if smooth else 1 - floor
+    return targets
+
+
+def read_region(slots: Slots) -> Reading:
+    """With σ′ on the way back, x, y and objectness descend squared error, as w and h do."""
+    assert isinstance(slots.head, Region)
+    o = slots.head.options
+    targets = np.full_like(slots.output, np.nan)
+    targets[slots.delta[:, :OBJECTNESS].any(axis=1), :OBJECTNESS] = 0.5, 0.5, 0, 0  # the anchor itself
+    targets[slots.roles == BACKGROUND, OBJECTNESS] = 0
+    targets[slots.roles == RESPONSIBLE, FIRST_CLASS:] = 0
+    for match in slots.matches:
+        at = match.location
+        targets[at, :FIRST_CLASS] = *_probe_box(slots, at, match.truth)[1], match.iou if o.rescore else 1
+        if o.softmax:
+            targets[at, FIRST_CLASS:] = 0
+        targets[at, FIRST_CLASS + int(slots.truths[match.truth, 0])] = 1
+
+    slopes = np.vectorize(lambda index: region.slope(slots.layer, index))(slots.indices) if o.early else 1.0
+    terms = _weights(slots.delta, targets * slopes, slots.output * slopes) * (targets - slots.output) ** 2 / 2
+    logits, wanted = slots.logits[:, FIRST_CLASS:], targets[:, FIRST_CLASS:]
+    surprises = np.logaddexp.reduce(logits, axis=1, keepdims=True) - logits
+    terms[:, FIRST_CLASS:] = o.class_scale * (
+        wanted * surprises if o.softmax else cross_entropy(logits, wanted)
+    )
+    formulas = dict.fromkeys(regions(slots), "scale · ½ (target − output)²")
+    formulas["class"] = "scale · cross-entropy of " + ("the softmax" if o.softmax else "each class")
+    return Reading(targets, _parts(slots, regions(slots), terms, formulas), "the sum of squared deltas", True)
+
+
+def _owners(slots: Slots) -> dict[int, list[int]]:
+    """The truths that each slot is trained on."""
+    owners = defaultdict(list)
+    for at in np.flatnonzero(slots.best_iou > slots.layer.truth_thresh).tolist():
+        owners[at].append(int(slots.best_truth[at]))
+    for match in slots.matches:
+        owners[match.location].append(match.truth)
+    return owners
+
+
+def _weights(delta: np.ndarray, targets: np.ndarray, output: np.ndarray) -> np.ndarray:
+    """Such that delta = weight · (target − output)."""
+    return delta / np.where(targets == output, np.nan, targets - output)
+
+
+def _parts(
+    slots: Slots, masks: dict[str, np.ndarray], terms: np.ndarray, formulas: dict[str, str]
+) -> dict[str, Part]:
+    return {
+        name: Part(float((slots.delta[at] ** 2).sum()), float(np.nansum(terms[at])), formulas[name])
+        for name, at in masks.items()
+    }
+
+
+READERS: dict[type[Head], Callable[[Slots], Reading]] = {
+    Region: read_region,
+    Yolo: read_yolov3,
+    YoloV4: read_yolov4,
+    YoloV5: read_yolov5,
+}

@@ -50,6 +50,12 @@ def _truths(data: dict[str, Any]) -> str:
         v5 = f"{len(truth['yolov5'])} slots of anchors {fitting}" if fitting else "none: no anchor fits"
         size = f"{w * data['width']:.0f} x {h * data['height']:.0f}"
         rows.append([t, data["names"][truth["class"]], size, *ious, v3, v5])
+    if not any(
+        all(truth["slots"] == truth[rule] for truth in data["truths"]) for rule in ("yolov3", "yolov5")
+    ):
+        own = (", ".join(f"anchor {place['anchor']}" for place in truth["slots"]) for truth in data["truths"])
+        for row, cell in zip(rows, ["this net", *own], strict=True):
+            row.append(cell or "none")
     return f"{_table(rows)}\n* the anchor most like the truth in shape"
 
 

@@ -42,3 +42,51 @@ def test_only_classes_with_no_delta_are_left_out(tmp_path):
     assert {len(slot["entries"]) for slot in head["slots"]} == {5 + 3, 5 + 8}
     listed = sum(value**2 for slot in head["slots"] for value in slot["delta"])
     assert listed == pytest.approx((delta**2).sum(), rel=1e-5)
+
+
+FORK_OPTIONS = {
+    "mse": {"iou_thresh": 0.3, "scale_x_y": 1.2, "obj_normalizer": 2, "truth_thresh": 0.4},
+    "classes": {"label_smooth_eps": 0.1, "counters_per_class": "1,2,3,4,5,6,7,8", "cls_normalizer": 0.5},
+    "new_coords": {"new_coords": 1, "scale_x_y": 2},
+}
+
+
+def slope_shown(tmp_path, logits, step, **options):
+    above, below = (
+        sum(part["descended"] for part in explained(tmp_path, moved, **options)[0]["parts"].values())
+        for moved in (logits + step, logits - step)
+    )
+    return (above - below) / 2
+
+
+@pytest.mark.parametrize("name", FORK_OPTIONS)
+def test_the_forks_deltas_without_an_iou_loss_are_the_negative_gradient_of_the_function_shown(tmp_path, name):
+    options, step = FORK_OPTIONS[name], np.random.default_rng(1).normal(0, 1e-3, LOGITS.shape)
+    logits = 1 / (1 + np.exp(-LOGITS)) if "new_coords" in options else LOGITS
+    delta = explained(tmp_path, logits, **options)[1]
+    assert slope_shown(tmp_path, logits, step, **options) == pytest.approx(-(delta * step).sum(), rel=2e-3)
+
+
+@pytest.mark.parametrize(
+    "options", [{"softmax": 1}, {"softmax": 0}, {"softmax": 1, "net": "flip=1"}], ids=str
+)
+def test_what_region_sends_back_is_the_negative_gradient_of_the_function_shown(tmp_path, options):
+    """`flip` selects the fork, whose delta has σ′ in it already."""
+    options = options | {"kind": "region", "bias_match": 1, "object_scale": 5, "class_scale": 2}
+    step, delta = (
+        np.random.default_rng(1).normal(0, 1e-3, LOGITS.shape),
+        explained(tmp_path, LOGITS, **options)[1],
+    )
+    if "net" not in options:
+        squashed = 1 / (1 + np.exp(-LOGITS[..., [0, 1, 4]]))
+        delta[..., [0, 1, 4]] *= squashed * (1 - squashed)
+    assert slope_shown(tmp_path, LOGITS, step, **options) == pytest.approx(-(delta * step).sum(), rel=2e-3)
+
+
+@pytest.mark.parametrize("iou_loss", ["mse", "giou", "ciou"])
+@pytest.mark.parametrize(
+    "more", [{}, {"objectness_smooth": 1, "focal_loss": 1}, {"show_details": 0}], ids=str
+)
+def test_the_parts_of_the_forks_cost_add_up(tmp_path, iou_loss, more):
+    head, _ = explained(tmp_path, LOGITS, iou_loss=iou_loss, iou_thresh=0.2, obj_normalizer=0.4, **more)
+    assert sum(part["cost"] for part in head["parts"].values()) == pytest.approx(head["cost"], rel=1e-5)
