@@ -13,13 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pydarknet.activations import Activation
 from pydarknet.backends.cpu.filters import Layout, Phase, Shares, share_of
-from pydarknet.backends.cpu.finish import Finish, finish_line
+from pydarknet.backends.cpu.finish import Finish, finish_line, has_second_visit
 from pydarknet.backends.cpu.kernel import Launch, Map, Task, as_row, ceil_div, kernel, offsets, pixel_at
 from pydarknet.backends.cpu.machine import L2, LANES, LINE, MR, NR
 from pydarknet.backends.cpu.tile import Sums, Walk, multiply, multiply_packed
-from pydarknet.backends.cpu.vector import is_given, load_some, splat, store
+from pydarknet.backends.cpu.vector import load_some, splat, store
 from pydarknet.jit import Floats, Ints, scalar, scalar_out_of_line
 
 STRIP = 16 * MR  # pixels that meet each panel in turn; their windows stay in L1
@@ -51,12 +50,15 @@ class Block(NamedTuple):
     columns: int
 
 
-def _cut(out: np.ndarray, phase: Phase, pixels: int, pixel_stride: int) -> Blocks:
-    """Blocks of about equal size, up to so many pixels."""
-    _, h, w, _ = out.shape
-    across = ceil_div(w, pixels)
-    columns = min(ceil_div(ceil_div(w, across), MR) * MR, w)
-    lines = 1 if across > 1 else ceil_div(h, ceil_div(h, pixels // w))
+def _cut(out: np.ndarray, phase: Phase, pixels: int, pixel_stride: int, threads: int) -> Blocks:
+    """Blocks of up to so many pixels, that share out evenly: each core then keeps its part of the image."""
+    n, h, w, _ = out.shape
+    if h == 1 or w > pixels:
+        across = ceil_div(w, pixels * threads) * threads if n * h == 1 else ceil_div(w, pixels)
+        lines, columns = 1, min(ceil_div(ceil_div(w, across), MR) * MR, w)
+    else:
+        choices = range(min(pixels // w, h), 0, -1)
+        lines, columns = min(choices, key=lambda k: ceil_div(n * ceil_div(h, k), threads) * (k + 0.25)), w
     _, dy, dx = np.array(phase.taps or [(0, 0, 0)]).T
     span_y, span_x = int(np.ptp(dy)) + 1, int(np.ptp(dx)) + 1
     row = ((columns - 1) * phase.stride_x + span_x) * pixel_stride
@@ -139,17 +141,15 @@ def convolve(
     pixel_stride = ceil_div(channels, LANES) * LANES if layout.depthwise else channels
     pixels = max(L2 // 4 // (channels * phase.stride_y * phase.stride_x), STRIP)
     if filters.size > x.size:  # it is cheaper to read the input again than the filters
-        pixels = max(pixels, 4 * STRIP)
-    elif threads > 1:
-        pixels = min(pixels, max(out[..., 0].size // (4 * threads), STRIP // 2))
-    blocks = _cut(out, phase, pixels, 0 if in_place else pixel_stride)
+        pixels, threads = max(pixels, 4 * STRIP), 1
+    blocks = _cut(out, phase, pixels, 0 if in_place else pixel_stride, threads)
 
     strides = (0, x.strides[2] // 4) if in_place else (blocks.row, blocks.pixel)
     rows, taps = _band_offsets(blocks, phase, *strides)
     places = _pixel_offsets(blocks, out.strides[1] // 4, out.strides[2] // 4)
     walk = Walk(rows, offsets(taps[:, None] + np.arange(layout.inputs)), places, layout.depthwise)
     panels = min(ceil_div(TASK, len(rows) * max(depth, 1) * NR), layout.panels)
-    if filters.size <= L2 // 8:
+    if filters.size <= min(L2 // 8, x.size):
         panels = layout.panels
     tasks = len(out) * blocks.down * blocks.across * ceil_div(layout.panels, panels)
     arguments = x, blocks, walk, depth, filters, filters.strides[0] // 4, panels
@@ -188,7 +188,7 @@ def _convolve(
                 store(biases + j, load_some(how.biases + (column + j), width - j))
             sums, source = Sums(biases, 0, out + column, how.slope), band + column * walk.lanewise
             multiply(sums, source, strip, panel, min(STRIP, pixels - start), width, depth)
-    if how.activation != Activation.LINEAR or is_given(how.addend.data):
+    if has_second_visit(how):
         for y in range(block.y, block.y + block.lines):
             finish_line(how, block.n, y, block.x, block.columns, first, end)
 
@@ -204,7 +204,7 @@ def gradient(
     if pixel_stride % (4 * LINE) == 0:  # or else the pixels of a channel would crowd into few cache sets
         pixel_stride += LINE
     pixels = min(max(L2 // 4 // (pixel_stride * phase.stride_y * phase.stride_x), 96), 256)
-    blocks = _cut(delta, phase, pixels, pixel_stride)
+    blocks = _cut(delta, phase, pixels, pixel_stride, shares.copies)
 
     steps, taps = _band_offsets(blocks, phase, blocks.row, blocks.pixel)
     rows = offsets(np.arange(shares.channels)[:, None] + taps)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from pydarknet.activations import Activation, activate
 from pydarknet.backends.cpu.kernel import AsMap, pixel_at
 from pydarknet.backends.cpu.machine import LANES
-from pydarknet.backends.cpu.vector import is_given, load_some, store_some
-from pydarknet.jit import Floats, scalar, scalar_out_of_line
+from pydarknet.backends.cpu.vector import Vector, is_given, load_some, store_some
+from pydarknet.jit import Floats, scalar, scalar_out_of_line, where
 
 RECTIFIERS = Activation.LINEAR, Activation.LEAKY, Activation.RELU
 
@@ -29,6 +29,16 @@ class Finish(NamedTuple):
         if activation in RECTIFIERS:
             return cls(biases, -float(activate(activation, -1.0)), Activation.LINEAR, addend, out)
         return cls(biases, 1.0, activation, addend, out)
+
+
+@scalar
+def rectify(how: Finish, x: Vector) -> Vector:
+    return where(how.slope * x > x, how.slope * x, x)
+
+
+@scalar
+def has_second_visit(how: Finish) -> bool:
+    return how.activation != Activation.LINEAR or is_given(how.addend.data)
 
 
 @scalar

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pydarknet.activations import Activation
-from pydarknet.backends.cpu import direct, filters, machine, norm, pointwise, pool, winograd
+from pydarknet.backends.cpu import depthwise, direct, filters, machine, norm, pointwise, pool, winograd
 from pydarknet.backends.cpu.filters import Layout, Shares, phases
 from pydarknet.backends.cpu.finish import Finish
 from pydarknet.backends.cpu.kernel import Launch, kernel
@@ -131,6 +131,10 @@ class CpuOps(Ops):
                     layout, lead, x, panels, Finish.of(biases, activation, addend, out), self.threads
                 )
                 continue
+            if layout.depthwise and depthwise.slides(conv.window, backward):
+                how = Finish.of(biases, activation, addend, out)
+                yield depthwise.convolve(conv.window.stride_x, x, panels, how, self.threads)
+                continue
             for phase in phases(conv.window, backward):
                 depth = len(phase.taps) * layout.inputs
                 own, panels = panels[:, :depth], panels[:, depth:]
@@ -147,6 +151,8 @@ class CpuOps(Ops):
         ):
             if layout.winograd:
                 yield winograd.gradient(conv.window.lead, shares, *arrays)
+            elif layout.depthwise and depthwise.slides(conv.window):
+                yield depthwise.gradient(conv.window.stride_x, shares, *arrays)
             else:
                 yield direct.gradient(layout, phase, shares, *arrays)
 

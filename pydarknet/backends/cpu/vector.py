@@ -61,19 +61,38 @@ def write(builder: Any, pointer: Any, value: Any) -> None:
 
 
 def write_some(builder: Any, writes: list[Any], count: Any) -> None:
-    """Pairs of pointer and vector. Before AVX-512 a masked store is slow, so it is the last resort."""
-    done = builder.append_basic_block()
-    for relation, lanes in ((">=", LANES), ("==", LANES // 2)) if LANES < 16 else ():
-        with builder.if_then(builder.icmp_signed(relation, count, count.type(lanes)), likely=True):
+    """Write the first `count` lanes, at least one, for each pair of pointer and vector."""
+    if LANES == 16:
+        for pointer, value in writes:
+            arguments = value, pointer, I32(4), _first_lanes(builder, count)
+            call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), *arguments)
+        return
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES)), likely=True) as (whole, part):
+        with whole:
             for pointer, value in writes:
-                chosen = ir.VectorType(I32, lanes)(list(range(lanes)))
-                write(builder, pointer, builder.shuffle_vector(value, value, chosen))
-            builder.branch(done)
-    for pointer, value in writes:
-        masked = f"llvm.masked.store.v{LANES}f32.p0"
-        call(builder, masked, ir.VoidType(), value, pointer, I32(4), _first_lanes(builder, count))
-    builder.branch(done)
-    builder.position_at_end(done)
+                write(builder, pointer, value)
+        with part:  # AVX's masked store takes 40 cycles on some cores, so write 4, 2 and 1 lanes
+            _write_pieces(builder, writes, count, LANES // 2)
+
+
+def _write_pieces(builder: Any, writes: list[Any], count: Any, lanes: int) -> None:
+    def piece(value: Any, first: int) -> Any:
+        return builder.shuffle_vector(
+            value, value, ir.VectorType(I32, lanes)(list(range(first, first + lanes)))
+        )
+
+    taken = builder.and_(count, count.type(lanes))
+    takes = cgutils.is_true(builder, taken)
+    with builder.if_then(takes):
+        for pointer, value in writes:
+            write(builder, pointer, piece(value, 0))
+    if lanes > 1:
+        with builder.if_then(cgutils.is_true(builder, builder.and_(count, count.type(lanes - 1)))):
+            rest = [
+                (builder.gep(at, [taken]), builder.select(takes, piece(v, lanes), piece(v, 0)))
+                for at, v in writes
+            ]
+            _write_pieces(builder, rest, count, lanes // 2)
 
 
 def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:

@@ -21,7 +21,7 @@ import numpy as np
 
 from pydarknet.activations import Activation
 from pydarknet.backends.cpu.filters import Layout, Shares, share_of
-from pydarknet.backends.cpu.finish import Finish, finish_line
+from pydarknet.backends.cpu.finish import Finish, finish_line, rectify
 from pydarknet.backends.cpu.kernel import Launch, Map, Task, ceil_div, kernel, offsets, pixel_at
 from pydarknet.backends.cpu.machine import L2, LANES, LINE, MR, NR
 from pydarknet.backends.cpu.tile import Walk, multiply_packed
@@ -35,7 +35,7 @@ from pydarknet.backends.cpu.vector import (
     store,
     store_some,
 )
-from pydarknet.jit import Floats, scalar, scalar_out_of_line, where
+from pydarknet.jit import Floats, scalar, scalar_out_of_line
 
 P, Q = math.sqrt(0.5), math.sqrt(2)
 PP, QQ = P * P, Q * Q
@@ -281,8 +281,7 @@ def _finish_tile(
             addend, out = pixel_at(how.addend, n, top + i, left) + c, pixel_at(how.out, n, top + i, left) + c
             for j in range(4):
                 if left + j < how.out.w:
-                    value = line[j] + bias
-                    value = where(how.slope * value > value, how.slope * value, value)
+                    value = rectify(how, line[j] + bias)
                     if adds_now:
                         value += load_some(addend + j * how.addend.pixel, count)
                     store_some(out + j * how.out.pixel, value, count)

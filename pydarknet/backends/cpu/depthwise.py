@@ -1,0 +1,146 @@
+"""3×3 depthwise convolution with padding 1 and stride 1 or 2, which is most of a mobile network.
+
+There is too little arithmetic here to pay for a padded copy of the input. Instead one vector of
+channels slides along a line. Each column of three inputs is read once, and feeds up to three
+outputs, whose partial sums wait in registers beside the nine weights.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from pydarknet.backends.cpu.filters import Shares
+from pydarknet.backends.cpu.finish import Finish, finish_line, has_second_visit, rectify
+from pydarknet.backends.cpu.kernel import Launch, Map, ceil_div, kernel, pixel_at
+from pydarknet.backends.cpu.machine import LANES, NR
+from pydarknet.backends.cpu.vector import Vector, load, load_some, prefetch, splat, store, store_some
+from pydarknet.backends.geometry import Window
+from pydarknet.jit import Floats, scalar
+
+Column = tuple[Vector, Vector, Vector]
+
+TASK = 2**14  # outputs that are worth a task
+
+
+def slides(window: Window, backward: bool = False) -> bool:
+    return window == Window(3, 1, 1, 2) or (window == Window(3, 2, 2, 2) and not backward)
+
+
+@scalar
+def _lines(x: Map, n: int, y: int, c: int) -> Any:
+    """Lines y − 1, y and y + 1. Line y stands in for one that is padding; `_inside` cancels it."""
+    return (
+        pixel_at(x, n, max(y - 1, 0), 0) + c,
+        pixel_at(x, n, y, 0) + c,
+        pixel_at(x, n, min(y + 1, x.h - 1), 0) + c,
+    )
+
+
+@scalar
+def _inside(x: Map, y: int, column: Column) -> Column:
+    return column[0] if y > 0 else splat(0), column[1], column[2] if y + 1 < x.h else splat(0)
+
+
+@scalar
+def _read(x: Map, lines: Any, column: int, count: int) -> Column:
+    if column >= x.w:
+        return splat(0), splat(0), splat(0)
+    at = column * x.pixel
+    prefetch(lines[2] + (at + x.row))
+    return load_some(lines[0] + at, count), load_some(lines[1] + at, count), load_some(lines[2] + at, count)
+
+
+@scalar
+def _taps(filters: Floats, c: int, kx: int) -> Floats:
+    """Where the top weight of a column of the window lies. The others are 3 and 6 rows further."""
+    return filters + ((c // NR * 9 + kx) * NR + c % NR)
+
+
+@scalar
+def _weights(at: Floats) -> Column:
+    return load(at), load(at + 3 * NR), load(at + 6 * NR)
+
+
+@scalar
+def _dot(total: Vector, a: Column, b: Column) -> Vector:
+    return total + a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+def convolve(stride: int, x: np.ndarray, filters: np.ndarray, how: Finish, threads: int) -> Launch:
+    n, h, w, c = how.out.shape
+    tasks = min(ceil_div(n * h * w * c, TASK * threads) * threads, n * h)
+    return _convolve(tasks, tasks, stride, x, filters, how)
+
+
+@kernel
+def _convolve(task: int, tasks: int, stride: int, x: Map, filters: Floats, how: Finish) -> None:
+    """Some lines."""
+    out = how.out
+    for line in range(out.n * out.h * task // tasks, out.n * out.h * (task + 1) // tasks):
+        n, y = line // out.h, line % out.h
+        for c in range(0, x.c, LANES):
+            count, lines, target = x.c - c, _lines(x, n, y * stride, c), pixel_at(out, n, y, 0) + c
+            left = _inside(x, y * stride, _weights(_taps(filters, c, 0)))
+            middle = _inside(x, y * stride, _weights(_taps(filters, c, 1)))
+            right = _inside(x, y * stride, _weights(_taps(filters, c, 2)))
+            bias = load_some(how.biases + c, count)
+            if stride == 1:
+                seen = _read(x, lines, 0, count)
+                this, following = _dot(bias, middle, seen), _dot(bias, left, seen)
+                for i in range(out.w):
+                    seen = _read(x, lines, i + 1, count)
+                    store_some(target + i * out.pixel, rectify(how, _dot(this, right, seen)), count)
+                    this, following = _dot(following, middle, seen), _dot(bias, left, seen)
+            else:
+                this = bias
+                for i in range(out.w):
+                    this = _dot(this, middle, _read(x, lines, 2 * i, count))
+                    seen = _read(x, lines, 2 * i + 1, count)
+                    store_some(target + i * out.pixel, rectify(how, _dot(this, right, seen)), count)
+                    this = _dot(bias, left, seen)
+        if has_second_visit(how):
+            finish_line(how, n, y, 0, out.w, 0, x.c)
+
+
+def gradient(stride: int, shares: Shares, x: np.ndarray, delta: np.ndarray, out: np.ndarray) -> Launch:
+    """`out` is (copy, panel, 9, NR)."""
+    return _gradient(shares.copies, shares.copies, stride, x, delta, out, out.strides[0] // 4)
+
+
+@scalar
+def _add_scaled(totals: Column, factor: Vector, seen: Column) -> Column:
+    return totals[0] + factor * seen[0], totals[1] + factor * seen[1], totals[2] + factor * seen[2]
+
+
+@scalar
+def _add_to(at: Floats, totals: Column) -> None:
+    for ky in range(3):
+        store(at + 3 * ky * NR, load(at + 3 * ky * NR) + totals[ky])
+
+
+@kernel
+def _gradient(copy: int, copies: int, stride: int, x: Map, delta: Map, out: Floats, copy_step: int) -> None:
+    """One copy, summed over its lines."""
+    for line in range(delta.n * delta.h * copy // copies, delta.n * delta.h * (copy + 1) // copies):
+        n, y = line // delta.h, line % delta.h
+        for c in range(0, x.c, LANES):
+            count, lines, source = x.c - c, _lines(x, n, y * stride, c), pixel_at(delta, n, y, 0) + c
+            left = middle = right = (splat(0), splat(0), splat(0))
+            this = load_some(source, count)
+            seen = _read(x, lines, 0, count)
+            for i in range(delta.w):
+                prefetch(source + (i * delta.pixel + delta.row))
+                following = load_some(source + (i + 1) * delta.pixel, count) if i + 1 < delta.w else splat(0)
+                middle = _add_scaled(middle, this, seen)
+                if stride == 1:
+                    left = _add_scaled(left, following, seen)
+                seen = _read(x, lines, i * stride + 1, count)
+                right = _add_scaled(right, this, seen)
+                if stride == 2:
+                    left = _add_scaled(left, following, seen)
+                    seen = _read(x, lines, 2 * i + 2, count)
+                this = following
+            sums = out + copy * copy_step
+            _add_to(_taps(sums, c, 0), _inside(x, y * stride, left))
+            _add_to(_taps(sums, c, 1), _inside(x, y * stride, middle))
+            _add_to(_taps(sums, c, 2), _inside(x, y * stride, right))
