@@ -18,8 +18,8 @@ from pydarknet.backends.cpu.finish import Finish, finish_line, has_second_visit
 from pydarknet.backends.cpu.kernel import Launch, Map, Task, as_row, ceil_div, kernel, offsets, pixel_at
 from pydarknet.backends.cpu.machine import L2, LANES, LINE, MR, NR
 from pydarknet.backends.cpu.tile import Sums, Walk, multiply, multiply_packed
-from pydarknet.backends.cpu.vector import load_some, splat, store
-from pydarknet.jit import Floats, Ints, scalar, scalar_out_of_line
+from pydarknet.backends.cpu.vector import load_some, prefetch, splat, store
+from pydarknet.jit import Floats, scalar, scalar_out_of_line
 
 STRIP = 16 * MR  # pixels that meet each panel in turn; their windows stay in L1
 TASK = 2**17  # multiplications that are worth a task
@@ -181,7 +181,7 @@ def _convolve(
     out, end = pixel_at(how.out, block.n, block.y, block.x), min(first + panels * NR, how.out.c)
     pixels = block.lines * block.columns
     for start in range(0, pixels, STRIP):
-        strip = Walk(walk.rows + start, walk.steps, walk.places + start, walk.lanewise)
+        strip = Walk(walk.rows + start, walk.steps, walk.places + start, walk.lanewise, NR)
         for column in range(first, end, NR):
             width, panel = min(NR, end - column), filters + column // NR * panel_step
             for j in range(0, NR, LANES):
@@ -193,24 +193,32 @@ def _convolve(
             finish_line(how, block.n, y, block.x, block.columns, first, end)
 
 
+def _is_narrow(pixel_stride: int) -> bool:
+    """Whether a walk down one channel stays in L1, so that packing would gain nothing."""
+    return pixel_stride < 16 * LINE and pixel_stride % (4 * LINE) != 0
+
+
 def gradient(
     layout: Layout, phase: Phase, shares: Shares, x: np.ndarray, delta: np.ndarray, out: np.ndarray
 ) -> Launch:
-    """One group. `out` is (copy, panel, depth, NR)."""
-    if _is_pointwise(phase, x, delta):
+    """One group. `out` is (copy, panel, depth, NR), and delta's lines follow one another."""
+    pointwise = _is_pointwise(phase, x, delta)
+    if pointwise:
         x, delta = as_row(x), as_row(delta)
     channels = x.shape[3] if layout.depthwise else shares.channels
     pixel_stride = ceil_div(channels, LANES) * LANES if layout.depthwise else channels
     if pixel_stride % (4 * LINE) == 0:  # or else the pixels of a channel would crowd into few cache sets
         pixel_stride += LINE
     pixels = min(max(L2 // 4 // (pixel_stride * phase.stride_y * phase.stride_x), 96), 256)
-    blocks = _cut(delta, phase, pixels, pixel_stride, shares.copies)
+    x_step, delta_step = x.strides[2] // 4, delta.strides[2] // 4
+    in_place = pointwise and not layout.depthwise and _is_narrow(x_step)
+    blocks = _cut(delta, phase, pixels, 0 if in_place else pixel_stride, shares.copies)
 
-    steps, taps = _band_offsets(blocks, phase, blocks.row, blocks.pixel)
+    steps, taps = _band_offsets(blocks, phase, *((0, x_step) if in_place else (blocks.row, blocks.pixel)))
     rows = offsets(np.arange(shares.channels)[:, None] + taps)
-    walk = Walk(rows, steps, offsets(np.arange(len(rows)) * NR), layout.depthwise)
-    delta_offsets = _pixel_offsets(blocks, delta.strides[1] // 4, delta.strides[2] // 4)
-    arguments = x, delta, delta_offsets, blocks, walk, layout.taps, shares, out, out.strides[0] // 4
+    b_step = delta_step if _is_narrow(delta_step) else NR
+    walk = Walk(rows, steps, offsets(np.arange(len(rows)) * NR), layout.depthwise, b_step)
+    arguments = x, delta, blocks, walk, layout.taps, shares, out, out.strides[0] // 4
     return _gradient(shares.tasks, *arguments, scratch=len(steps) * NR + _band_size(blocks))
 
 
@@ -219,7 +227,6 @@ def _gradient(
     task: Task,
     x: Map,
     delta: Map,
-    delta_offsets: Ints,
     blocks: Blocks,
     walk: Walk,
     taps: int,
@@ -235,16 +242,20 @@ def _gradient(
     count = x.n * blocks.down * blocks.across
     for number in range(count * copy // shares.copies, count * (copy + 1) // shares.copies):
         block = _block(blocks, number, delta)
-        _copy_band(x, channel, x.c if walk.lanewise else channels, blocks, block, band)
-        source, pixels = pixel_at(delta, block.n, block.y, block.x), block.lines * block.columns
+        if blocks.pixel == 0:
+            band = pixel_at(x, block.n, block.y, block.x) + channel
+        else:
+            _copy_band(x, channel, x.c if walk.lanewise else channels, blocks, block, band)
+        pixels = block.lines * block.columns
         for column in range(first, min(first + shares.panels * NR, delta.c), NR):
-            width = min(NR, delta.c - column)
-            for p in range(pixels):
-                for j in range(0, NR, LANES):
-                    store(
-                        panel + (p * NR + j), load_some(source + (delta_offsets[p] + column + j), width - j)
-                    )
+            width, b = min(NR, delta.c - column), pixel_at(delta, block.n, block.y, block.x) + column
+            if walk.b_step != delta.pixel:
+                for p in range(pixels):
+                    prefetch(b + (p * delta.pixel + NR))
+                    for j in range(0, NR, LANES):
+                        store(panel + (p * NR + j), load_some(b + (p * delta.pixel + j), width - j))
+                b = panel
             sums = out + (copy * copy_step + (column * inputs + channel * NR) * taps)
             multiply_packed(
-                sums, band + column * walk.lanewise, walk, panel, channels * taps, width, pixels, True
+                sums, band + column * walk.lanewise, walk, b, channels * taps, width, pixels, True
             )

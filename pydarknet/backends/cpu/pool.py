@@ -1,6 +1,6 @@
 """Max pooling. A task is one line of the tensor that it writes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from pydarknet.backends.cpu.kernel import Launch, Map, kernel, pixel_at
 from pydarknet.backends.cpu.machine import LANES
 from pydarknet.backends.cpu.vector import is_given, load_some, splat, store_some
 from pydarknet.backends.geometry import Window
-from pydarknet.jit import Floats, where
+from pydarknet.jit import Floats, scalar, where
 
 LOWEST = float(np.finfo(np.float32).min)
 
@@ -32,19 +32,31 @@ def forward(window: Window, x: np.ndarray, winners: Floats, out: np.ndarray) -> 
 def _forward(task: int, pool: Pool, x: Map, winners: Map, out: Map) -> None:
     n, y = task // out.h, task % out.h
     top = y * pool.stride_y - pool.lead
-    for column in range(out.w):
-        left = column * pool.stride_x - pool.lead
-        for c in range(0, x.c, LANES):
-            best, winner = splat(LOWEST), splat(0)
-            for ky in range(max(-top, 0), min(pool.size, x.h - top)):
-                for kx in range(max(-left, 0), min(pool.size, x.w - left)):
-                    value = load_some(pixel_at(x, n, top + ky, left + kx) + c, x.c - c)
-                    if is_given(winners.data):
-                        winner = where(value > best, ky * pool.size + kx, winner)
-                    best = where(value > best, value, best)
-            store_some(pixel_at(out, n, y, column) + c, best, x.c - c)
-            if is_given(winners.data):
-                store_some(pixel_at(winners, n, y, column) + c, winner, x.c - c)
+    rows = max(-top, 0), min(pool.size, x.h - top)
+    for j in range(out.w):
+        left = j * pool.stride_x - pool.lead
+        columns = max(-left, 0), min(pool.size, x.w - left)
+        places = pixel_at(x, n, top, left), pixel_at(winners, n, y, j), pixel_at(out, n, y, j)
+        if rows == (0, 2) and columns == (0, 2):  # the usual window, with its loops unrolled
+            _pool_pixel(pool, x, is_given(winners.data), places, (0, 2), (0, 2))
+        else:
+            _pool_pixel(pool, x, is_given(winners.data), places, rows, columns)
+
+
+@scalar
+def _pool_pixel(pool: Pool, x: Map, wants_winners: bool, places: Any, rows: Any, columns: Any) -> None:
+    window, winners, out = places
+    for c in range(0, x.c, LANES):
+        best, winner = splat(LOWEST), splat(0)
+        for ky in range(rows[0], rows[1]):
+            for kx in range(columns[0], columns[1]):
+                value = load_some(window + (ky * x.row + kx * x.pixel + c), x.c - c)
+                if wants_winners:
+                    winner = where(value > best, ky * pool.size + kx, winner)
+                best = where(value > best, value, best)
+        store_some(out + c, best, x.c - c)
+        if wants_winners:
+            store_some(winners + c, winner, x.c - c)
 
 
 def backward(
@@ -55,19 +67,25 @@ def backward(
 
 @kernel
 def _backward(task: int, pool: Pool, winners: Map, delta: Map, addend: Map, out: Map) -> None:
-    """Each input pixel gathers the deltas of the windows that it won."""
-    n, y = task // out.h, task % out.h + pool.lead
-    first_i, end_i = max((y - pool.size) // pool.stride_y + 1, 0), min(y // pool.stride_y + 1, delta.h)
-    for column in range(out.w):
-        x = column + pool.lead
-        first_j, end_j = max((x - pool.size) // pool.stride_x + 1, 0), min(x // pool.stride_x + 1, delta.w)
+    """Each tap that sees this line hands it the deltas of the windows where that tap won."""
+    n, y = task // out.h, task % out.h
+    for j in range(out.w):
         for c in range(0, out.c, LANES):
-            total, count = splat(0), out.c - c
-            if is_given(addend.data):
-                total = load_some(pixel_at(addend, n, y - pool.lead, column) + c, count)
-            for i in range(first_i, end_i):
+            before = (
+                load_some(pixel_at(addend, n, y, j) + c, out.c - c) if is_given(addend.data) else splat(0)
+            )
+            store_some(pixel_at(out, n, y, j) + c, before, out.c - c)
+    first_i = max((y + pool.lead - pool.size) // pool.stride_y + 1, 0)
+    for i in range(first_i, min((y + pool.lead) // pool.stride_y + 1, delta.h)):
+        for kx in range(pool.size):
+            tap, shift = splat((y + pool.lead - i * pool.stride_y) * pool.size + kx), kx - pool.lead
+            first_j, end_j = (
+                max(-(shift // pool.stride_x), 0),
+                min((out.w - 1 - shift) // pool.stride_x + 1, delta.w),
+            )
+            for c in range(0, out.c, LANES):
                 for j in range(first_j, end_j):
-                    tap = (y - i * pool.stride_y) * pool.size + x - j * pool.stride_x
-                    won = load_some(pixel_at(winners, n, i, j) + c, count) == tap
-                    total += where(won, load_some(pixel_at(delta, n, i, j) + c, count), 0.0)
-            store_some(pixel_at(out, n, y - pool.lead, column) + c, total, count)
+                    won = load_some(pixel_at(winners, n, i, j) + c, out.c - c) == tap
+                    share = where(won, load_some(pixel_at(delta, n, i, j) + c, out.c - c), 0.0)
+                    place = pixel_at(out, n, y, j * pool.stride_x + shift) + c
+                    store_some(place, load_some(place, out.c - c) + share, out.c - c)

@@ -21,7 +21,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from pydarknet.backends.cpu.kernel import ENTRY, Launch
-from pydarknet.backends.cpu.machine import LINE, X86
+from pydarknet.backends.cpu.machine import LINE, NR, X86
 from pydarknet.backends.cpu.vector import I32, call
 from pydarknet.jit import compiled
 
@@ -30,9 +30,9 @@ FLUSH_DENORMALS = 0x8040  # in x86's MXCSR. Late in training they would cost 100
 
 
 def aligned_zeros(count: int, dtype: Any = np.float32) -> np.ndarray:
-    """A flat array that starts on a cache line."""
+    """A flat array that starts on a cache line, with room for kernels to read a panel past its end."""
     size = count * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 4 * LINE, np.uint8)
+    memory = np.zeros(size + 4 * (LINE + NR), np.uint8)
     return memory[-memory.ctypes.data % (4 * LINE) :][:size].view(dtype)
 
 

@@ -5,10 +5,10 @@
 
     a     anywhere. Tables of offsets address it, so it may be a matrix, its transpose, or the
           windows of an image, and is never packed.
-    b     (depth, NR), a packed panel
+    b     (depth, NR), with rows `b_step` apart: NR in a packed panel
 
 A `lanewise` product, for depthwise convolution, reads a[... + j] for column j rather than one value
-for all columns. It may read, and ignore, up to NR values past the last column of a and of start.
+for all columns. It may read, and ignore, up to NR values past the last column of a, b and start.
 """
 
 from collections.abc import Iterator
@@ -29,12 +29,13 @@ I64 = ir.IntType(64)
 
 
 class Walk(NamedTuple):
-    """How a product addresses `a` and `out`."""
+    """How a product addresses its operands."""
 
     rows: Ints
     steps: Ints
     places: Ints
     lanewise: int
+    b_step: int = NR
 
 
 class Sums(NamedTuple):
@@ -65,7 +66,8 @@ def multiply(sums: Sums, a: Floats, walk: Walk, b: Floats, height: int, width: i
         tables = walk.rows + r, walk.steps, walk.places + r
         start, tail = sums.start + r * sums.start_step, width - (vectors - 1) * LANES
         _register_tiles(
-            variant, (tiles, a, *tables, b, depth, start, sums.start_step, sums.out, tail, sums.slope)
+            variant,
+            (tiles, a, *tables, b, walk.b_step, depth, start, sums.start_step, sums.out, tail, sums.slope),
         )
         r += tiles * rows
 
@@ -92,7 +94,7 @@ def _register_tiles(typing: Any, variant: Any, operands: Any) -> Any:
 
 def _emit_tiles(builder: Any, lanewise: int, vectors: int, height: int, *operands: Any) -> None:
     """For each tile, height × vectors sums stay in registers for the whole depth."""
-    tiles, a, rows, steps, places, b, depth, start, start_step, out, tail, slope = operands
+    tiles, a, rows, steps, places, b, b_step, depth, start, start_step, out, tail, slope = operands
     cells = {key: cgutils.alloca_once(builder, VECTOR) for key in product(range(height), range(vectors))}
 
     def at(pointer: Any, offset: Any) -> Any:
@@ -113,7 +115,7 @@ def _emit_tiles(builder: Any, lanewise: int, vectors: int, height: int, *operand
 
         sources = [at(a, look_up(rows, number)) for number in numbers]
         with _loop(builder, depth) as k:
-            step, panel_row = look_up(steps, k), at(b, builder.mul(k, I64(NR)))
+            step, panel_row = look_up(steps, k), at(b, builder.mul(k, b_step))
             columns = [read(builder, at(panel_row, v * LANES)) for v in range(vectors)]
             for (r, v), cell in cells.items():
                 source = at(sources[r], step)

@@ -11,6 +11,9 @@ than to compute again. Scratch holds 36 planes of each operand:
     filters   (36, CHUNK, NR)             or their gradient
     outputs   (36, tile, NR)              or delta
 
+A tile at the edge, with only m < 4 outputs along a side, needs just the first m + 2 planes along it.
+That saves 23% of the products on a 13×13 map.
+
 The points are 0, ±P, ±Q and ∞. With PQ = 1 they round less than the usual ±1, ±2.
 """
 
@@ -35,7 +38,7 @@ from pydarknet.backends.cpu.vector import (
     store,
     store_some,
 )
-from pydarknet.jit import Floats, scalar, scalar_out_of_line
+from pydarknet.jit import Floats, Ints, scalar, scalar_out_of_line
 
 P, Q = math.sqrt(0.5), math.sqrt(2)
 PP, QQ = P * P, Q * Q
@@ -54,6 +57,15 @@ def _bt(d0: Vector, d1: Vector, d2: Vector, d3: Vector, d4: Vector, d5: Vector) 
     even_p, odd_p, even_q, odd_q = d4 - QQ * d2, d3 - QQ * d1, d4 - PP * d2, d3 - PP * d1
     first, last = d0 + d4 - (PP + QQ) * d2, d1 + d5 - (PP + QQ) * d3
     return first, even_p + P * odd_p, even_p - P * odd_p, even_q + Q * odd_q, even_q - Q * odd_q, last
+
+
+@scalar
+def _trim(d: Any, outputs: int) -> Any:
+    """For fewer than 3 outputs the last inputs do not matter. Choose them so that planes vanish."""
+    if outputs > 2:
+        return d
+    d3 = PP * d[1] if outputs == 1 else d[3]
+    return d[0], d[1], d[2], d3, PP * d[2] + Q * (d3 - PP * d[1]), d[5]
 
 
 @scalar
@@ -104,39 +116,62 @@ def _put(at: Floats, step: int, vectors: Any) -> None:
         store(at + i * step, vectors[i])
 
 
+@scalar
+def _prefetch(at: Floats, step: int, count: int) -> None:
+    for i in range(count):
+        prefetch(at + i * step)
+
+
 # Tiles
 
 
 class Tiles(NamedTuple):
-    """The output's 4×4 tiles, counted through all images, and their blocks."""
+    """The output's 4×4 tiles, in blocks.
 
-    down: int
-    across: int
-    total: int
+    A block lists its tiles by kind: cut short below, whole, cut short on the right, cut both ways.
+    In that order, the tiles that need any one plane stand together.
+    """
+
+    corners: Ints  # (tile, 3): image, y, x; and one more, to look ahead to
+    bounds: Ints  # (block, 5): where each kind starts, and the end
     blocks: int
     most: int  # tiles in the largest block
+    h: int
+    w: int
     lead: int  # padding above and to the left of the input
 
 
-def _cut(out: np.ndarray, lead: int, most: int, least_blocks: int = 1) -> Tiles:
+def _cut(out: np.ndarray, lead: int, most: int, multiple: int = 1) -> Tiles:
     n, h, w, _ = out.shape
-    down, across = ceil_div(h, 4), ceil_div(w, 4)
-    count = n * down * across
-    blocks = ceil_div(ceil_div(count, most), least_blocks) * least_blocks
-    return Tiles(down, across, count, blocks, ceil_div(count, blocks), lead)
+    corners = np.indices((n, ceil_div(h, 4), ceil_div(w, 4))).reshape(3, -1).T * (1, 4, 4)
+    total = len(corners)
+    blocks = ceil_div(ceil_div(total, most), multiple) * multiple
+    below, right = corners[:, 1] + 4 > h, corners[:, 2] + 4 > w
+    keys = np.arange(total) * blocks // total * 4 + np.where(right, 2 + below, 1 - below)
+    order = np.argsort(keys, kind="stable")
+    bounds = np.searchsorted(keys[order], np.arange(blocks)[:, None] * 4 + np.arange(5))
+    return Tiles(
+        offsets(corners[np.append(order, 0)]), offsets(bounds), blocks, ceil_div(total, blocks), h, w, lead
+    )
 
 
 @scalar
 def _span(tiles: Tiles, block: int) -> tuple[int, int]:
     """A block's first tile, and how many it has."""
-    first = tiles.total * block // tiles.blocks
-    return first, tiles.total * (block + 1) // tiles.blocks - first
+    return tiles.bounds[5 * block], tiles.bounds[5 * block + 4] - tiles.bounds[5 * block]
+
+
+@scalar
+def _needing(tiles: Tiles, block: int, plane: int) -> tuple[int, int]:
+    """The range of a block's tiles that need this plane."""
+    bounds = tiles.bounds + 5 * block
+    below, right = plane // 6 < (tiles.h - 1) % 4 + 3, plane % 6 < (tiles.w - 1) % 4 + 3
+    return bounds[0 if below else 1] - bounds[0], bounds[(4 if below else 3) if right else 2] - bounds[0]
 
 
 @scalar
 def _corner(tiles: Tiles, tile: int) -> tuple[int, int, int]:
-    line = tile // tiles.across
-    return line // tiles.down, line % tiles.down * 4, tile % tiles.across * 4
+    return tiles.corners[3 * tile], tiles.corners[3 * tile + 1], tiles.corners[3 * tile + 2]
 
 
 @scalar
@@ -171,14 +206,16 @@ def _transform_inputs(
 ) -> None:
     plane, (start, count) = _input_plane(tiles), _span(tiles, block)
     for t in range(count):
-        n, y, left = _corner(tiles, start + t)
-        y, left = y - tiles.lead, left - tiles.lead
+        n, out_y, out_x = _corner(tiles, start + t)
+        y, left = out_y - tiles.lead, out_x - tiles.lead
         inside = y >= 0 and y + 6 <= x.h and left >= 0 and left + 6 <= x.w
         for c in range(0, channels, LANES):
             for j in range(6):
                 column = pixel_at(x, n, 0, left + j) + (first + c)
                 if inside and c + LANES <= channels:
                     d = _get(column + y * x.row, x.row)
+                    if j >= 2 and c % LINE == 0:
+                        _prefetch(column + (y * x.row + 4 * x.pixel), x.row, 6)
                 else:
                     some = channels - c if 0 <= left + j < x.w else 0
                     d = (
@@ -189,10 +226,14 @@ def _transform_inputs(
                         _row_or_zero(x, column, y + 4, some),
                         _row_or_zero(x, column, y + 5, some),
                     )
+                    d = _trim(d, tiles.h - out_y)
                 _put(spare + j * LANES, 6 * LANES, _bt(*d))
             place = out + (c // CHUNK * 36 * plane + t * CHUNK + c % CHUNK)
+            if c % LINE == 0:
+                _prefetch(place + CHUNK, plane, 36)
             for i in range(6):
-                _put(place + 6 * i * plane, plane, _bt(*_get(spare + 6 * i * LANES, LANES)))
+                d = _trim(_get(spare + 6 * i * LANES, LANES), tiles.w - out_x)
+                _put(place + 6 * i * plane, plane, _bt(*d))
 
 
 # Convolution
@@ -243,10 +284,36 @@ def _convolve(task: Task, x: Map, tiles: Tiles, walk: Walk, filters: Floats, how
         for i in range(36):
             for line in range(i * depth * NR // 4, (i + 1) * depth * NR // 4, LINE):  # the next filters
                 prefetch(raw + (depth * 9 * NR + line))
-            a, b = inputs + (c // CHUNK * 36 + i) * input_plane, transformed + i * FILTER_PLANE
-            multiply_packed(outputs + i * output_plane, a, walk, b, count, width, depth, c > 0)
+            sums, (first, end) = outputs + i * output_plane, _needing(tiles, block, i)
+            if c == 0:
+                _clear(sums, first)
+                _clear(sums + end * NR, count - end)
+            a, b = (
+                inputs + ((c // CHUNK * 36 + i) * input_plane + first * CHUNK),
+                transformed + i * FILTER_PLANE,
+            )
+            multiply_packed(sums + first * NR, a, walk, b, end - first, width, depth, c > 0)
     for t in range(count):
+        coming = _corner(tiles, start + t + 1)
+        _prefetch_tile(how.out, coming, column)
+        if is_given(how.addend.data):
+            _prefetch_tile(how.addend, coming, column)
         _finish_tile(outputs + t * NR, output_plane, _corner(tiles, start + t), column, width, how, spare)
+
+
+@scalar
+def _clear(sums: Floats, rows: int) -> None:
+    for i in range(0, rows * NR, LANES):
+        store(sums + i, splat(0))
+
+
+@scalar
+def _prefetch_tile(x: Map, corner: Any, column: int) -> None:
+    """One panel of a tile is 16 short pieces, too far apart for the processor to foresee."""
+    n, top, left = corner
+    for i in range(4):
+        for line in range(0, NR, LINE):
+            _prefetch(pixel_at(x, n, top + i, left) + (column + line), x.pixel, 4)
 
 
 @scalar
@@ -295,9 +362,8 @@ def _finish_tile(
 
 def gradient(lead: int, shares: Shares, x: np.ndarray, delta: np.ndarray, out: np.ndarray) -> Launch:
     """One group. `out` is (copy, panel, channel × 9, NR)."""
-    tiles = _cut(delta, lead, TUNE[3])
-    if tiles.blocks >= shares.copies or tiles.total >= 32 * shares.copies:
-        tiles = _cut(delta, lead, TUNE[3], shares.copies)
+    plenty = delta[..., 0].size >= 16 * 32 * shares.copies  # for a block of 32 tiles in every copy
+    tiles = _cut(delta, lead, TUNE[3], shares.copies if plenty else 1)
     walk = Walk(
         offsets(np.arange(CHUNK)),
         offsets(np.arange(tiles.most) * CHUNK),
@@ -334,8 +400,10 @@ def _gradient(
                 for i in range(36):
                     for line in range(i * height * NR // 4, (i + 1) * height * NR // 4, LINE):
                         prefetch(raw + line)
-                    a, b = inputs + (c // CHUNK * 36 + i) * input_plane, deltas + i * output_plane
-                    multiply_packed(sums + i * FILTER_PLANE, a, walk, b, height, width, count, False)
+                    t, end = _needing(tiles, block, i)
+                    a = inputs + ((c // CHUNK * 36 + i) * input_plane + t * CHUNK)
+                    b = deltas + (i * output_plane + t * NR)
+                    multiply_packed(sums + i * FILTER_PLANE, a, walk, b, height, width, end - t, False)
                 _add_filters(sums, height, width, spare, raw)
 
 
