@@ -1,4 +1,4 @@
-"""Seeded cfgs that between them use every layer kind, option and activation of the original."""
+"""Seeded cfgs that between them use every layer kind, option and activation."""
 
 from itertools import cycle
 
@@ -86,3 +86,28 @@ def varied_net(seed, for_training=False):
     width, height = random.choice(range(17, 30), 2, replace=False).tolist()
     start = net(width, height, channels=pick(1, 3, 3)) + any_conv(size=pick(3, 5, 7), stride=pick(2, 3))
     return start + "".join(random.permutation(blocks)) + head((0, 1, 2, 3, 4), ignore_thresh=0.3)
+
+
+def fork_net(**head_options):
+    """Every layer, option and activation that the fork adds, but relu6, which its CPU build lacks."""
+    plain = {"batch_normalize": 0}
+    return "".join([
+        net(18, 14, batch=2, subdivisions=1, momentum=1, decay=0),
+        conv(8, 3, activation="mish", stride_x=2),
+        conv(6, 3, activation="swish", dilation=2, stride_y=2),
+        section("route", layers=-1, groups=2, group_id=1),
+        conv(9, 3, activation="gelu", dilation=3),
+        section("route", layers="1,3", groups=3, group_id=2),
+        conv(7, activation="hard_mish"),  # 5
+        section("shortcut", from_="3,2,1", activation="mish"),
+        section("shortcut", from_=0, activation="elu"),  # a larger map, added by flat index
+        section("avgpool"), conv(7, activation="logistic", **plain), section("scale_channels", from_=7),
+        conv(1, activation="logistic", **plain),  # 11
+        section("scale_channels", from_=10, scale_wh=1, activation="tanh"),
+        conv(7, activation="logistic"), section("sam", from_=12, activation="revleaky"),  # to 14
+        section("maxpool", size=3, stride_x=3, stride_y=2),
+        section("upsample"), conv(4, 3), section("reorg", stride=2),  # to 18
+        section("upsample", stride=3), section("shortcut", from_="-5,-2"),  # and smaller ones
+        conv(2 * (5 + CLASSES), activation="logistic", **plain),
+        yolo((0, 1), new_coords=1, scale_x_y=2, **head_options),
+    ])  # fmt: skip

@@ -46,3 +46,40 @@ def test_the_header_of_the_weights(tmp_path, monkeypatch, option, upto, chosen):
     architecture = Architecture(cfg, weights=weights)
     assert architecture.dialect.name == chosen
     assert architecture.layers[0].norm == architecture.dialect.batch_norm
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("hue=.1", "mosaic=0"),
+        ("policy=steps", "policy=sgdr"),
+        ("activation=leaky", "activation = Mish"),
+        ("pad=1", "stride_x=4"),
+        ("probability=.1", "stopbackward=800"),
+        ("random=0", "random=1.5"),
+        ("random=0", "nms_kind=greedynms"),
+        ("random=0", "iou_normalizer=1"),
+    ],
+)
+def test_what_only_the_fork_reads_brings_its_dialect_and_names_the_line(tmp_path, old, new):
+    architecture = Architecture(written(tmp_path, TINY.replace(old, new, 1)))
+    assert architecture.dialect == dialect.ALEXEYAB
+    assert f"net.cfg:{TINY[: TINY.index(old)].count(chr(10)) + 1} " in architecture.dialect_reason
+
+
+@pytest.mark.parametrize("line", ["groups=1", "stopbackward=1", "angle=0"])
+def test_what_both_read_does_not(tmp_path, line):
+    text = TINY.replace("pad=1", f"pad=1\n{line}").replace("random=0", "random=1.0")
+    assert Architecture(written(tmp_path, text)).dialect == dialect.PJREDDIE
+
+
+def test_the_fork_letterboxes_only_if_the_cfg_says_so(tmp_path):
+    cfgs = (written(tmp_path, TINY.replace("hue=.1", f"letter_box={flag}")) for flag in (0, 1))
+    assert [Architecture(cfg).dialect.letterbox for cfg in cfgs] == [False, True]
+
+
+def test_weights_saved_in_the_forks_dialect_bring_it_back(tmp_path):
+    cfg, weights = written(tmp_path, TINY), tmp_path / "net.weights"
+    Parameters(Architecture(cfg, "alexeyab")).save(weights)
+    assert read_weights(weights)[0].version == (0, 2, 5)
+    assert Architecture(cfg, weights=weights).dialect == dialect.ALEXEYAB

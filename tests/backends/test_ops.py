@@ -290,6 +290,16 @@ def test_combine_broadcasts_strides_and_works_in_place(ops):
     check(ops, scenario, 15)
 
 
+def test_multiply_broadcasts_its_factors(ops):
+    def scenario(bench):
+        n, h, w, c = shape = bench.shape()
+        factors, out = bench.normal(*bench.pick(shape, (n, 1, 1, c), (n, h, w, 1))), bench.out(*shape)
+        bench.call("multiply", bench.normal(*shape), factors, bench.maybe(*shape), out)
+        return [out]
+
+    check(ops, scenario, 15)
+
+
 def test_dropout_drops_the_same_values_everywhere(ops):
     def scenario(bench):
         shape = bench.shape()

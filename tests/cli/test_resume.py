@@ -194,3 +194,15 @@ def test_killed_runs_hold_their_name_only_while_alive_and_resume_exactly(job, cl
     assert cli(*TRAIN, LATEST).status == 0
     assert FINAL.read_bytes() == whole[FINAL.name]
     assert read_state(find_state(FINAL)).history.columns()["iteration"].tolist() == list(range(1, 351))
+
+
+def test_a_run_in_the_forks_dialect_resumes_from_its_last_weights_byte_for_byte(job, cli, monkeypatch):
+    edit(hue=".1\nmosaic=1\nema_alpha=.9", random="1\niou_loss=ciou\nresize=1.5")
+    assert cli(*TRAIN, "-seed", 1).status == 0
+    whole = FINAL.read_bytes()
+    shutil.rmtree(BACKUP)
+
+    signal_during(monkeypatch, "accumulate", 6, signal.SIGINT)
+    assert cli(*TRAIN, "-seed", 1).status != 0
+    assert cli(*TRAIN, BACKUP / "tiny_last.weights").status == 0
+    assert FINAL.read_bytes() == whole

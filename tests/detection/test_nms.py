@@ -35,3 +35,9 @@ def test_a_removed_box_removes_no_other():
 )
 def test_the_top_left_quarter_of_a_letterboxed_image_comes_back(image, box):
     np.testing.assert_allclose(undo_letterbox(np.float32([box]), *image, 64, 64), [[0.25, 0.25, 0.5, 0.5]])
+
+
+@pytest.mark.parametrize(("beta", "survivors"), [(None, 1), (1.0, 1), (0.6, 2)])
+def test_beta_spares_a_box_whose_centre_is_far_enough(beta, survivors):
+    boxes = np.float32([[0.0, 0, 1, 1], [0.3, 0, 1, 1]])  # IoU = .538, ρ = .09 / 2.69 = .033, ρ^.6 = .130
+    assert len(suppress(boxes, np.float32([[0.9], [0.8]]), beta=beta)[0]) == survivors

@@ -27,7 +27,9 @@ def assert_forward_agrees(case, checks):
     assert report.worst(FUSED, "error") <= 1e-4
 
 
-@pytest.mark.parametrize("name", ["yolov3", "yolov3-tiny", "yolov3-spp", "yolov3-voc"])
+@pytest.mark.parametrize(
+    "name", ["yolov3", "yolov3-tiny", "yolov3-spp", "yolov3-voc", "yolov2", "yolov2-tiny"]
+)
 def test_every_layer_of_a_stock_net_is_alive_and_within_1e_4_of_c(name, darknet):
     """Both devices take the one run of C, which needs seconds just to load such a net."""
     with TemporaryDirectory() as folder:  # pytest would keep the 250 MB of weights

@@ -9,6 +9,8 @@ from pydarknet.dialect import ALEXEYAB, PJREDDIE
 from pydarknet.training.loop import is_numbered
 from pydarknet.training.schedule import learning_rate, training_sizes
 
+SGDR = {"policy": "sgdr", "sgdr_cycle": 10, "learning_rate_min": 0.0001}
+
 
 @pytest.fixture
 def architecture(tmp_path):
@@ -30,6 +32,10 @@ def architecture(tmp_path):
         ({"steps": (10, 20), "scales": (10, 0.5)}, 10, 10),
         ({"steps": (10, 20), "scales": (10, 0.5)}, 20, 10 * 0.5),
         ({"steps": (20, 10), "scales": (10, 0.5)}, 15, 1),
+        (SGDR, 5, 0.1 + 0.9 / 2),
+        (SGDR, 10, 0.1),
+        (SGDR, 10 + 20 // 2, 0.1 + 0.9 / 2),
+        (SGDR, 10 + 20 + 1, 0.1 + 0.9 * (1 + math.cos(math.pi / 40)) / 2),
         ({"policy": "exp", "gamma": 0.9}, 5, 0.9**5),
         ({"policy": "poly", "power": 2}, 9, (1 - 9 / 12) ** 2),
         ({"policy": "poly", "power": 0.9}, 13, 0),
@@ -78,3 +84,23 @@ def test_c_keeps_every_100th_iteration_below_1000_and_then_every_10000th():
     assert numbered(20_000, PJREDDIE) == [*range(100, 1000, 100), 10_000, 20_000]
     assert numbered(20_000, ALEXEYAB) == [10_000, 20_000]
     assert numbered(3500, ALEXEYAB) == [1000, 2000, 3000]
+
+
+def test_the_fork_zooms_the_cfgs_size_and_takes_the_largest_first_and_last(architecture):
+    text = TINY.replace("width=32\nheight=32", "width=608\nheight=416\nflip=1").replace(
+        "random=0", "random=1"
+    )
+    sizes = training_sizes(architecture(text.replace("max_batches=12", "max_batches=20000")), seed=1)
+    drawn = [sizes(n) for n in range(1, 20_001, 10)]
+    assert (min(drawn), max(drawn)) == (
+        (32 * 15, 32 * 10),
+        (32 * 28, 32 * 19),
+    )  # 19 / 1.4 + 1, 13 / 1.4 + 1 ...
+    assert {drawn[0], *drawn[-9:]} == {sizes.largest} == {max(drawn)}
+    assert sum(w > 608 for w, _ in drawn) == pytest.approx(1000, abs=80)
+
+
+def test_a_random_other_than_1_is_the_zoom_and_resize_step_the_grain(architecture):
+    text = TINY.replace("width=32\nheight=32", "width=64\nheight=64\nresize_step=16")
+    sizes = training_sizes(architecture(text.replace("random=0", "random=2")), seed=1)
+    assert sorted(set(sizes.choices)) == [(side, side) for side in range(48, 2 * 64 + 16 + 1, 16)]
