@@ -10,7 +10,7 @@ import numpy as np
 from pydarknet.architecture import Architecture
 from pydarknet.errors import WeightsError
 from pydarknet.formats.files import StrPath
-from pydarknet.formats.weights import FLOAT, Header, read_weights, write_weights
+from pydarknet.formats.weights import FLOAT, CutShortError, Header, read_weights, write_weights
 from pydarknet.layers.base import Layer
 
 Values = dict[str, np.ndarray]
@@ -36,9 +36,12 @@ class Parameters:
         A file that ends between two layers is a backbone, which `complete` refuses. With `upto`,
         only the layers before that one count, and whatever follows them in the file is ignored.
         """
-        header, floats = read_weights(path)
         layers = [layer for layer in self.architecture.layers[:upto] if _stored_shapes(layer)]
         ends = list(accumulate(_count(_stored_shapes(layer)) for layer in layers))
+        try:
+            header, floats = read_weights(path)
+        except CutShortError as error:
+            raise WeightsError(f"{error}.{self._locate_cut(error, layers, ends)}") from None
         wanted = ends[-1] if ends else 0
         found = len(floats) if upto is None else min(len(floats), wanted)
         if found != wanted and (complete or found not in ends):
@@ -61,6 +64,13 @@ class Parameters:
         layers = [layer for layer in self.architecture.layers[:upto] if not layer.dontsave]
         arrays = (self[layer.index][name] for layer in layers for name in layer.parameter_shapes())
         write_weights(path, Header(self.architecture.dialect.version, self.seen), arrays)
+
+    def _locate_cut(self, cut: CutShortError, layers: list[Layer], ends: list[int]) -> str:
+        sizes = [cut.header.size + FLOAT.itemsize * end for end in ends]
+        for layer, size in zip(layers, sizes, strict=True):
+            if size > cut.size:
+                return f" It ends inside layer {layer.index}, and {self.architecture.path} needs {sizes[-1]:,} bytes"
+        return ""
 
     def _explain_misfit(
         self, path: Path, header: Header, found: int, layers: list[Layer], ends: list[int]

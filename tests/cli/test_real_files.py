@@ -318,7 +318,7 @@ def test_a_size_that_breaks_a_route_stops_with_the_nearest_that_work(assert_stop
     ("spoil", "parts"),
     [
         (lambda good: good[:800], ["800 bytes", "inside layer 2", "cut short"]),
-        (lambda good: good[:801], ["801 bytes", "cut short"]),
+        (lambda good: good[:801], ["801 bytes", "inside layer 2", "cut short"]),
         (lambda good: good + bytes(4), ["past the last layer", "another cfg"]),
         (lambda good: good[:-4] + struct.pack("<f", np.nan), ["layer 3", "nan"]),
         (lambda good: b"<!DOCTYPE html><html></html>", ["web page", "28 bytes"]),

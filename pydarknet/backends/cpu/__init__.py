@@ -1,10 +1,10 @@
 """The CPU engine: Numba kernels over SIMD vectors, run as one program on a team of threads.
 
-machine, vector, tile   what the processor offers, and the only LLVM that we write
-kernel, program         how a Python function becomes tasks, and how threads share them
-direct, winograd        convolution, with filters for their packing
-norm, pool, pointwise   everything else that is hot
-ops                     which kernels each operation launches
+machine, vector, tile         what the processor offers, and the innermost loop
+kernel, program               how a Python function becomes tasks, and how threads share them
+direct, winograd, depthwise   convolution; `filters` packs for them, and `finish` ends them
+norm, pool, pointwise         everything else that is hot
+ops                           which kernels each operation launches
 """
 
 from pydarknet.backends.cpu.ops import CpuOps

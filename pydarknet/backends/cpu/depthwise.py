@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pydarknet.backends.cpu.filters import Shares
-from pydarknet.backends.cpu.finish import Finish, finish_line, has_second_visit, rectify
+from pydarknet.backends.cpu.finish import Finish, bias_at, finish_line, has_second_visit, rectify
 from pydarknet.backends.cpu.kernel import Launch, Map, ceil_div, kernel, pixel_at
 from pydarknet.backends.cpu.machine import LANES, NR
 from pydarknet.backends.cpu.vector import Vector, load, load_some, prefetch, splat, store, store_some
@@ -83,7 +83,7 @@ def _convolve(task: int, tasks: int, stride: int, x: Map, filters: Floats, how: 
             left = _inside(x, y * stride, _weights(_taps(filters, c, 0)))
             middle = _inside(x, y * stride, _weights(_taps(filters, c, 1)))
             right = _inside(x, y * stride, _weights(_taps(filters, c, 2)))
-            bias = load_some(how.biases + c, count)
+            bias = bias_at(how, c, count)
             if stride == 1:
                 seen = _read(x, lines, 0, count)
                 this, following = _dot(bias, middle, seen), _dot(bias, left, seen)

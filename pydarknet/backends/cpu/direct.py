@@ -9,16 +9,18 @@ pixel's window straight from the band:
     gradient      channels × taps     pixels        a panel of delta
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
+from pydarknet.activations import Activation
 from pydarknet.backends.cpu.filters import Layout, Phase, Shares, share_of
-from pydarknet.backends.cpu.finish import Finish, finish_line, has_second_visit
+from pydarknet.backends.cpu.finish import Finish, bias_at, finish_line, has_second_visit
 from pydarknet.backends.cpu.kernel import Launch, Map, Task, as_row, ceil_div, kernel, offsets, pixel_at
 from pydarknet.backends.cpu.machine import L2, LANES, LINE, MR, NR
 from pydarknet.backends.cpu.tile import Sums, Walk, multiply, multiply_packed
-from pydarknet.backends.cpu.vector import load_some, prefetch, splat, store
+from pydarknet.backends.cpu.vector import is_given, load_some, prefetch, splat, store
 from pydarknet.jit import Floats, scalar, scalar_out_of_line
 
 STRIP = 16 * MR  # pixels that meet each panel in turn; their windows stay in L1
@@ -153,8 +155,12 @@ def convolve(
         panels = layout.panels
     tasks = len(out) * blocks.down * blocks.across * ceil_div(layout.panels, panels)
     arguments = x, blocks, walk, depth, filters, filters.strides[0] // 4, panels
+    start_from = None
+    is_plain_sum = how.biases is None and how.slope == 1 and how.activation == Activation.LINEAR
+    if is_plain_sum and addend is not None and addend.strides == out.strides:
+        start_from, addend = addend, None
     how = how._replace(addend=addend, out=out)
-    return _convolve(tasks, *arguments, how, scratch=NR + _band_size(blocks))
+    return _convolve(tasks, *arguments, how, start_from, scratch=NR + _band_size(blocks))
 
 
 @kernel
@@ -168,6 +174,7 @@ def _convolve(
     panel_step: int,
     panels: int,
     how: Finish,
+    start_from: Map,
 ) -> None:
     """Some panels of one block."""
     parts = (how.out.c - 1) // (panels * NR) + 1
@@ -185,8 +192,10 @@ def _convolve(
         for column in range(first, end, NR):
             width, panel = min(NR, end - column), filters + column // NR * panel_step
             for j in range(0, NR, LANES):
-                store(biases + j, load_some(how.biases + (column + j), width - j))
+                store(biases + j, bias_at(how, column + j, width - j))
             sums, source = Sums(biases, 0, out + column, how.slope), band + column * walk.lanewise
+            if is_given(start_from.data):
+                sums = Sums(pixel_at(start_from, block.n, block.y, block.x) + column, 1, out + column, 1.0)
             multiply(sums, source, strip, panel, min(STRIP, pixels - start), width, depth)
     if has_second_visit(how):
         for y in range(block.y, block.y + block.lines):
@@ -207,7 +216,7 @@ def gradient(
         x, delta = as_row(x), as_row(delta)
     channels = x.shape[3] if layout.depthwise else shares.channels
     pixel_stride = ceil_div(channels, LANES) * LANES if layout.depthwise else channels
-    if pixel_stride % (4 * LINE) == 0:  # or else the pixels of a channel would crowd into few cache sets
+    if pixel_stride * phase.stride_x % (4 * LINE) == 0:  # a channel's pixels would crowd into few cache sets
         pixel_stride += LINE
     pixels = min(max(L2 // 4 // (pixel_stride * phase.stride_y * phase.stride_x), 96), 256)
     x_step, delta_step = x.strides[2] // 4, delta.strides[2] // 4
@@ -215,9 +224,11 @@ def gradient(
     blocks = _cut(delta, phase, pixels, 0 if in_place else pixel_stride, shares.copies)
 
     steps, taps = _band_offsets(blocks, phase, *((0, x_step) if in_place else (blocks.row, blocks.pixel)))
-    rows = offsets(np.arange(shares.channels)[:, None] + taps)
+    # Channels that share a cache line take each tap together, so that a tile of rows reads few lines.
+    channel = np.arange(shares.channels).reshape(-1, 1, math.gcd(LINE, shares.channels, layout.inputs))
+    rows, places = channel + taps[:, None], (channel * layout.taps + np.arange(layout.taps)[:, None]) * NR
     b_step = delta_step if _is_narrow(delta_step) else NR
-    walk = Walk(rows, steps, offsets(np.arange(len(rows)) * NR), layout.depthwise, b_step)
+    walk = Walk(offsets(rows), steps, offsets(places), layout.depthwise, b_step)
     arguments = x, delta, blocks, walk, layout.taps, shares, out, out.strides[0] // 4
     return _gradient(shares.tasks, *arguments, scratch=len(steps) * NR + _band_size(blocks))
 

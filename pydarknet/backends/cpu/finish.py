@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from pydarknet.activations import Activation, activate
 from pydarknet.backends.cpu.kernel import AsMap, pixel_at
 from pydarknet.backends.cpu.machine import LANES
-from pydarknet.backends.cpu.vector import Vector, is_given, load_some, store_some
+from pydarknet.backends.cpu.vector import Vector, is_given, load_some, splat, store_some
 from pydarknet.jit import Floats, scalar, scalar_out_of_line, where
 
 RECTIFIERS = Activation.LINEAR, Activation.LEAKY, Activation.RELU
@@ -29,6 +29,11 @@ class Finish(NamedTuple):
         if activation in RECTIFIERS:
             return cls(biases, -float(activate(activation, -1.0)), Activation.LINEAR, addend, out)
         return cls(biases, 1.0, activation, addend, out)
+
+
+@scalar
+def bias_at(how: Finish, c: int, count: int) -> Vector:
+    return load_some(how.biases + c, count) if is_given(how.biases) else splat(0)
 
 
 @scalar

@@ -122,7 +122,6 @@ class CpuOps(Ops):
         out: Array,
     ) -> Iterator[Launch]:
         layout = Layout.of(conv, backward)
-        biases = self.zeros(out.shape[3]) if biases is None else biases
         groups = zip(packed, *(_by_group(layout, array) for array in (x, biases, addend, out)), strict=True)
         for panels, x, biases, addend, out in groups:
             if layout.winograd:

@@ -1,6 +1,6 @@
 """The one inner loop behind every convolution and its gradients: a product of two matrices.
 
-    sum = start[r, j] + Σₖ a[rows[r] + steps[k]] · b[k, j]        r < height, j < width, k < depth
+    sum = start[places[r] + j] + Σₖ a[rows[r] + steps[k]] · b[k, j]      r < height, j < width, k < depth
     out[places[r] + j] = max(sum, slope · sum)
 
     a     anywhere. Tables of offsets address it, so it may be a matrix, its transpose, or the
@@ -40,7 +40,7 @@ class Walk(NamedTuple):
 
 class Sums(NamedTuple):
     start: Floats
-    start_step: int  # between its rows: 0 repeats one row, such as biases; -1 starts from zero
+    start_step: int  # 1 if it lies as `out` does; 0 to repeat one row, such as biases; -1 to start from zero
     out: Floats
     slope: float  # 1 changes nothing
 
@@ -50,7 +50,7 @@ def multiply_packed(
     c: Floats, a: Floats, walk: Walk, b: Floats, height: int, width: int, depth: int, add: bool
 ) -> None:
     """Overwrite c, which is (height, NR), or `add` to it. Whole vectors are written."""
-    multiply(Sums(c, NR if add else -1, c, 1.0), a, walk, b, height, (width + LANES - 1) & -LANES, depth)
+    multiply(Sums(c, 1 if add else -1, c, 1.0), a, walk, b, height, (width + LANES - 1) & -LANES, depth)
 
 
 @scalar
@@ -64,7 +64,7 @@ def multiply(sums: Sums, a: Floats, walk: Walk, b: Floats, height: int, width: i
         tiles = max((left + 1) // MR - 1, 1) if left % MR else left // MR
         variant = (walk.lanewise * NV + vectors - 1) * MR + rows - 1
         tables = walk.rows + r, walk.steps, walk.places + r
-        start, tail = sums.start + r * sums.start_step, width - (vectors - 1) * LANES
+        start, tail = sums.start, width - (vectors - 1) * LANES
         _register_tiles(
             variant,
             (tiles, a, *tables, b, walk.b_step, depth, start, sums.start_step, sums.out, tail, sums.slope),
@@ -110,7 +110,11 @@ def _emit_tiles(builder: Any, lanewise: int, vectors: int, height: int, *operand
         with builder.if_then(builder.icmp_signed(">=", start_step, I64(0))):
             for (r, v), cell in cells.items():
                 builder.store(
-                    read(builder, at(at(start, builder.mul(numbers[r], start_step)), v * LANES)), cell
+                    read(
+                        builder,
+                        at(at(start, builder.mul(look_up(places, numbers[r]), start_step)), v * LANES),
+                    ),
+                    cell,
                 )
 
         sources = [at(a, look_up(rows, number)) for number in numbers]

@@ -7,9 +7,9 @@ Summed over channels, or over tiles, each of the 36 positions is one product of 
 are transformed as they are needed, in cache: four times as much, stored, would take longer to read
 than to compute again. Scratch holds 36 planes of each operand:
 
-    inputs    (chunk, 36, tile, CHUNK)    transformed once for a block of tiles
-    filters   (36, CHUNK, NR)             or their gradient
-    outputs   (36, tile, NR)              or delta
+    inputs    (chunk, 36, tile, channel)    transformed once for a block of tiles
+    filters   (36, channel, NR)             or their gradient
+    outputs   (36, tile, NR)                or delta
 
 A tile at the edge, with only m < 4 outputs along a side, needs just the first m + 2 planes along it.
 That saves 23% of the products on a 13×13 map.
@@ -24,7 +24,7 @@ import numpy as np
 
 from pydarknet.activations import Activation
 from pydarknet.backends.cpu.filters import Layout, Shares, share_of
-from pydarknet.backends.cpu.finish import Finish, finish_line, rectify
+from pydarknet.backends.cpu.finish import Finish, bias_at, finish_line, rectify
 from pydarknet.backends.cpu.kernel import Launch, Map, Task, ceil_div, kernel, offsets, pixel_at
 from pydarknet.backends.cpu.machine import L2, LANES, LINE, MR, NR
 from pydarknet.backends.cpu.tile import Walk, multiply_packed
@@ -44,7 +44,8 @@ P, Q = math.sqrt(0.5), math.sqrt(2)
 PP, QQ = P * P, Q * Q
 KP, KQ = 1 / (2 * PP * (PP - QQ)), 1 / (2 * QQ * (QQ - PP))  # usually in G; in A they are applied less often
 
-CHUNK = 64  # input channels in one product
+CHUNK = 64 if 36 * 64 * NR <= L2 // 2 else 32  # the most input channels in one product
+MOST_TILES = 3 * L2 // 4 // (36 * NR)  # in a block, so that their outputs stay in L2
 FILTER_PLANE = CHUNK * NR + LINE  # a spare line keeps the planes in different cache sets
 SPARE = 36 * LANES  # a tile between its two passes
 
@@ -136,12 +137,13 @@ class Tiles(NamedTuple):
     bounds: Ints  # (block, 5): where each kind starts, and the end
     blocks: int
     most: int  # tiles in the largest block
+    chunk: int  # input channels in one product
     h: int
     w: int
     lead: int  # padding above and to the left of the input
 
 
-def _cut(out: np.ndarray, lead: int, most: int, multiple: int = 1) -> Tiles:
+def _cut(out: np.ndarray, lead: int, chunk: int, most: int, multiple: int = 1) -> Tiles:
     n, h, w, _ = out.shape
     corners = np.indices((n, ceil_div(h, 4), ceil_div(w, 4))).reshape(3, -1).T * (1, 4, 4)
     total = len(corners)
@@ -151,7 +153,14 @@ def _cut(out: np.ndarray, lead: int, most: int, multiple: int = 1) -> Tiles:
     order = np.argsort(keys, kind="stable")
     bounds = np.searchsorted(keys[order], np.arange(blocks)[:, None] * 4 + np.arange(5))
     return Tiles(
-        offsets(corners[np.append(order, 0)]), offsets(bounds), blocks, ceil_div(total, blocks), h, w, lead
+        offsets(corners[np.append(order, 0)]),
+        offsets(bounds),
+        blocks,
+        ceil_div(total, blocks),
+        chunk,
+        h,
+        w,
+        lead,
     )
 
 
@@ -176,7 +185,7 @@ def _corner(tiles: Tiles, tile: int) -> tuple[int, int, int]:
 
 @scalar
 def _input_plane(tiles: Tiles) -> int:
-    return tiles.most * CHUNK + LINE
+    return tiles.most * tiles.chunk + LINE
 
 
 @scalar
@@ -192,7 +201,7 @@ def _scratch(tiles: Tiles, scratch: Floats) -> Any:
 
 
 def _scratch_size(tiles: Tiles, channels: int) -> int:
-    return _scratch(tiles, 0)[3] + ceil_div(channels, CHUNK) * 36 * _input_plane(tiles)
+    return _scratch(tiles, 0)[3] + ceil_div(channels, tiles.chunk) * 36 * _input_plane(tiles)
 
 
 @scalar
@@ -228,9 +237,9 @@ def _transform_inputs(
                     )
                     d = _trim(d, tiles.h - out_y)
                 _put(spare + j * LANES, 6 * LANES, _bt(*d))
-            place = out + (c // CHUNK * 36 * plane + t * CHUNK + c % CHUNK)
+            place = out + (c // tiles.chunk * 36 * plane + t * tiles.chunk + c % tiles.chunk)
             if c % LINE == 0:
-                _prefetch(place + CHUNK, plane, 36)
+                _prefetch(place + tiles.chunk, plane, 36)
             for i in range(6):
                 d = _trim(_get(spare + 6 * i * LANES, LANES), tiles.w - out_x)
                 _put(place + 6 * i * plane, plane, _bt(*d))
@@ -243,13 +252,15 @@ def convolve(
     layout: Layout, lead: int, x: np.ndarray, filters: np.ndarray, how: Finish, threads: int
 ) -> Launch:
     """One group. `filters` is (panel, channel × 9, NR)."""
-    most = min(max(L2 // 2 // (36 * (layout.inputs + NR)) // MR * MR, TUNE[0]), TUNE[1])
-    if layout.inputs >= 128:
-        most = TUNE[2]
-    tiles = _cut(how.out, lead, most)
+    # Larger blocks transform the filters less often, but smaller ones can keep their inputs in L2 too.
+    cached = 3 * L2 // 4 // (36 * (layout.inputs + NR))
+    most = min(cached if cached >= 6 * MR else MOST_TILES, MOST_TILES)
+    for_each_thread = how.out[..., 0].size // 16 * layout.panels // (2 * threads)
+    chunk = min(CHUNK, ceil_div(layout.inputs, LINE) * LINE)
+    tiles = _cut(how.out, lead, chunk, min(most, max(for_each_thread, 3 * MR)))
     walk = Walk(
-        offsets(np.arange(tiles.most) * CHUNK),
-        offsets(np.arange(CHUNK)),
+        offsets(np.arange(tiles.most) * tiles.chunk),
+        offsets(np.arange(tiles.chunk)),
         offsets(np.arange(tiles.most) * NR),
         False,
     )
@@ -264,9 +275,6 @@ def convolve(
     )
 
 
-TUNE = [48, 96, 192, 128]
-
-
 @kernel
 def _convolve(task: Task, x: Map, tiles: Tiles, walk: Walk, filters: Floats, how: Finish) -> None:
     """One panel of one block of tiles."""
@@ -278,8 +286,8 @@ def _convolve(task: Task, x: Map, tiles: Tiles, walk: Walk, filters: Floats, how
 
     (start, count), width = _span(tiles, block), min(NR, how.out.c - column)
     input_plane, output_plane = _input_plane(tiles), _output_plane(tiles)
-    for c in range(0, x.c, CHUNK):
-        depth, raw = min(CHUNK, x.c - c), filters + (column * x.c + c * NR) * 9
+    for c in range(0, x.c, tiles.chunk):
+        depth, raw = min(tiles.chunk, x.c - c), filters + (column * x.c + c * NR) * 9
         _transform_filters(raw, depth, transformed)
         for i in range(36):
             for line in range(i * depth * NR // 4, (i + 1) * depth * NR // 4, LINE):  # the next filters
@@ -289,7 +297,7 @@ def _convolve(task: Task, x: Map, tiles: Tiles, walk: Walk, filters: Floats, how
                 _clear(sums, first)
                 _clear(sums + end * NR, count - end)
             a, b = (
-                inputs + ((c // CHUNK * 36 + i) * input_plane + first * CHUNK),
+                inputs + ((c // tiles.chunk * 36 + i) * input_plane + first * tiles.chunk),
                 transformed + i * FILTER_PLANE,
             )
             multiply_packed(sums + first * NR, a, walk, b, end - first, width, depth, c > 0)
@@ -342,7 +350,7 @@ def _finish_tile(
         for j in range(6):
             _put(spare + j * LANES, 6 * LANES, _at(*_get(sums + (j * plane + lane), 6 * plane)))
         c, count = column + lane, width - lane
-        bias = load_some(how.biases + c, count)
+        bias = bias_at(how, c, count)
         for i in range(min(4, how.out.h - top)):
             line = _at(*_get(spare + 6 * i * LANES, LANES))
             addend, out = pixel_at(how.addend, n, top + i, left) + c, pixel_at(how.out, n, top + i, left) + c
@@ -363,11 +371,11 @@ def _finish_tile(
 def gradient(lead: int, shares: Shares, x: np.ndarray, delta: np.ndarray, out: np.ndarray) -> Launch:
     """One group. `out` is (copy, panel, channel × 9, NR)."""
     plenty = delta[..., 0].size >= 16 * 32 * shares.copies  # for a block of 32 tiles in every copy
-    tiles = _cut(delta, lead, TUNE[3], shares.copies if plenty else 1)
+    tiles = _cut(delta, lead, CHUNK // 2, 3 * MOST_TILES // 4, shares.copies if plenty else 1)
     walk = Walk(
-        offsets(np.arange(CHUNK)),
-        offsets(np.arange(tiles.most) * CHUNK),
-        offsets(np.arange(CHUNK) * NR),
+        offsets(np.arange(tiles.chunk)),
+        offsets(np.arange(tiles.most) * tiles.chunk),
+        offsets(np.arange(tiles.chunk) * NR),
         False,
     )
     arguments = x, delta, tiles, walk, shares, out, out.strides[0] // 4
@@ -392,16 +400,16 @@ def _gradient(
                 _transform_delta(
                     delta, _corner(tiles, start + t), column, spare, deltas + t * NR, output_plane
                 )
-            for c in range(0, channels, CHUNK):
+            for c in range(0, channels, tiles.chunk):
                 height, raw = (
-                    min(CHUNK, channels - c),
+                    min(tiles.chunk, channels - c),
                     out + (copy * copy_step + (column * x.c + (channel + c) * NR) * 9),
                 )
                 for i in range(36):
                     for line in range(i * height * NR // 4, (i + 1) * height * NR // 4, LINE):
                         prefetch(raw + line)
                     t, end = _needing(tiles, block, i)
-                    a = inputs + ((c // CHUNK * 36 + i) * input_plane + t * CHUNK)
+                    a = inputs + ((c // tiles.chunk * 36 + i) * input_plane + t * tiles.chunk)
                     b = deltas + (i * output_plane + t * NR)
                     multiply_packed(sums + i * FILTER_PLANE, a, walk, b, height, width, end - t, False)
                 _add_filters(sums, height, width, spare, raw)
