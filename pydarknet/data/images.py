@@ -83,18 +83,27 @@ def letterbox_size(image_w: int, image_h: int, net_w: int, net_h: int) -> tuple[
     return max(image_w * net_h // image_h, 1), net_h
 
 
-def fit_image(image: np.ndarray, out: np.ndarray, letterbox: bool) -> None:
-    """Fill `out` as C's `letterbox_image` does, or as its `resize_image`, which stretches."""
+def fit_image(image: np.ndarray, out: np.ndarray, letterbox: bool, *, dark_row: bool = False) -> None:
+    """Fill `out` as C's `letterbox_image` does, or as its `resize_image`, which stretches.
+
+    `dark_row` keeps a defect of theirs: the last row is taken from one source row instead of two, so
+    where rounding leaves its position just short of the image's end, it comes out nearly black.
+    """
     image_h, image_w, _ = image.shape
     _, net_h, net_w = out.shape
     w, h = letterbox_size(image_w, image_h, net_w, net_h) if letterbox else (net_w, net_h)
     xs, ys = _corner_to_corner(image_w, w), _corner_to_corner(image_h, h)
-    resample(image, xs, ys, out, left=(net_w - w) // 2, top=(net_h - h) // 2)
+    left, top = (net_w - w) // 2, (net_h - h) // 2
+    lost = np.float32(0)
+    if dark_row and h > 1:
+        lost, ys[-1] = np.modf(np.float32(h - 1) * ys[1])
+    resample(image, xs, ys, out, left=left, top=top)
+    out[:, top + h - 1, left : left + w] *= 1 - lost
 
 
 def _corner_to_corner(source: int, count: int) -> np.ndarray:
     """`count` even steps from the first pixel's centre to the last one's, rounded as C rounds them."""
     step = np.float32(source - 1) / np.float32(max(count - 1, 1))
     positions = np.arange(count, dtype=np.float32) * step
-    positions[-1] = source - 1  # C does this for columns only, so its last row sometimes comes out black
+    positions[-1] = source - 1  # C does this for columns only
     return positions

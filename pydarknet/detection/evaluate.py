@@ -97,6 +97,7 @@ def evaluate(
 ) -> Evaluation:
     """Detect in every image, and judge the detections. `advance` is called once per image.
 
+    Images are resized with C's dark last row, so that the figures compare with C's.
     `difficult` lists the same images with other labels: boxes that need not be found.
     """
     if difficult is not None and len(difficult) != len(dataset):
@@ -106,7 +107,7 @@ def evaluate(
         )
     verdicts = [np.empty(0, VERDICT)]
     truth_counts = np.zeros(network.architecture.classes, np.int64)
-    for index, pending in enumerate(read_ahead(dataset.paths, network.settings, letterbox)):
+    for index, pending in enumerate(read_ahead(dataset.paths, network.settings, letterbox, dark_row=True)):
         truths = dataset.truths(index)
         np.add.at(truth_counts, truths[:, 0].astype(int), 1)
         try:

@@ -25,23 +25,25 @@ class Picture(NamedTuple):
     letterbox: bool  # how the one was fitted into the other
 
 
-def prepare(source: Source, settings: Settings, letterbox: bool) -> Picture:
-    """Read an image, and fit it to the network's input."""
+def prepare(source: Source, settings: Settings, letterbox: bool, *, dark_row: bool = False) -> Picture:
+    """Read an image, and fit it to the network's input. See `fit_image` for `dark_row`."""
     if isinstance(source, np.ndarray):
         image = _checked(source, settings.channels)
     else:
         image = read_image(Path(source), settings.channels)
     fitted = np.empty((1, settings.channels, settings.height, settings.width), np.float32)
-    fit_image(image, fitted[0], letterbox)
+    fit_image(image, fitted[0], letterbox, dark_row=dark_row)
     return Picture(image, fitted, letterbox)
 
 
-def read_ahead(sources: Iterable[Source], settings: Settings, letterbox: bool) -> Iterator[Future[Picture]]:
+def read_ahead(
+    sources: Iterable[Source], settings: Settings, letterbox: bool, *, dark_row: bool = False
+) -> Iterator[Future[Picture]]:
     """`prepare` each source in other threads, in order. An image that fails raises from its `result()`."""
     with ThreadPoolExecutor(READERS, "pydarknet-reader") as pool:
         waiting: deque[Future[Picture]] = deque()
         for source in sources:
-            waiting.append(pool.submit(prepare, source, settings, letterbox))
+            waiting.append(pool.submit(prepare, source, settings, letterbox, dark_row=dark_row))
             if len(waiting) > READ_AHEAD:
                 yield waiting.popleft()
         yield from waiting

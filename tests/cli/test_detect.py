@@ -78,15 +78,26 @@ def test_map_on_stretched_bccd_is_the_forks(cli, monkeypatch):
     assert bccd_map(cli, "-dialect", "stretching") == pytest.approx(75.31, abs=0.3)
 
 
-def test_map_on_letterboxed_bccd_is_the_forks_once_the_last_row_is_black_as_in_c(cli, monkeypatch):
-    """C's resize blackens the last of these images' 240 rows. Ours does not, and scores 1.1 less."""
-
-    def fit_as_c_does(image, out, letterbox):
-        fit_image(image, out, letterbox)
-        out[:, 40 + 239] = 0
-
-    monkeypatch.setattr(pictures, "fit_image", fit_as_c_does)
+def test_map_on_letterboxed_bccd_is_the_forks(cli):
     assert bccd_map(cli) == pytest.approx(78.86, abs=0.3)
+
+
+def test_the_mended_last_row_of_detection_scores_less_on_bccd(cli, monkeypatch):
+    monkeypatch.setattr(pictures, "fit_image", lambda *arguments, dark_row: fit_image(*arguments))
+    assert bccd_map(cli) == pytest.approx(77.70, abs=0.3)
+
+
+def test_only_map_keeps_the_dark_last_row_of_c(trained, cli, monkeypatch):
+    asked = []
+
+    def spy(*arguments, dark_row):
+        asked.append(dark_row)
+        fit_image(*arguments, dark_row=dark_row)
+
+    monkeypatch.setattr(pictures, "fit_image", spy)
+    cli("detect", CFG, FINAL, IMAGE)
+    cli("detector", "map", DATA, CFG, FINAL)
+    assert asked == [False, *[True] * 4]
 
 
 def test_check_passes_a_clean_job(job, cli):

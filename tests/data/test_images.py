@@ -54,6 +54,16 @@ def test_the_last_row_is_never_dark_as_it_is_in_c(c_image_function):
     assert dark_in_c > 0
 
 
+def test_with_dark_row_every_height_is_resized_as_in_c(c_image_function):
+    for height in range(400, 500):
+        image = np.random.default_rng(height).random((1, height, 2), np.float32)
+        ours = np.empty((1, 416, 2), np.float32)
+        fit_image(image.transpose(1, 2, 0).copy(), ours, letterbox=False, dark_row=True)
+        np.testing.assert_allclose(
+            ours, c_image_function("resize_image", image, 2, 416, returns=True), atol=1e-6
+        )
+
+
 def test_a_letterbox_is_corner_aligned_and_centred_on_grey():
     image = np.array([[0, 255], [255, 255]], np.uint8)[:, :, None]
     expected = [[0.5, 0, 0.5, 1, 0.5, 0.5], [0.5, 0.5, 0.75, 1, 0.5, 0.5], [0.5, 1, 1, 1, 0.5, 0.5]]
