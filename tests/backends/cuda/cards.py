@@ -5,12 +5,13 @@ CuPy and no real graphs, so a pass on it says nothing of those, and is not a pas
 """
 
 import ctypes
+import os
 import re
 import shutil
 import subprocess
-import tempfile
 from contextlib import nullcontext
 from functools import cache
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
@@ -46,14 +47,18 @@ def open_card(name, precision="fp32"):
 
 @cache
 def build_for_host(source):
+    """Libraries are kept in __pycache__, by their source."""
     exports = "".join(f"EXPORT({name})\n" for name in re.findall(r"^KERNEL (\w+)", source, re.MULTILINE))
-    with tempfile.TemporaryDirectory() as folder:
-        library = Path(folder, "kernels.so")
-        header = Path(__file__).with_name("host.h")
-        command = ["g++", *FLAGS.split(), "-Wl,-Bsymbolic", "-include", header, "-o", library, "-xc++", "-"]
-        built = subprocess.run(command, input=source + exports, text=True, capture_output=True)
+    text = Path(__file__).with_name("host.h").read_text() + source + exports
+    library = Path(__file__).with_name("__pycache__") / f"{sha256((FLAGS + text).encode()).hexdigest()}.so"
+    if not library.exists():
+        library.parent.mkdir(exist_ok=True)
+        partial = library.with_suffix(f".{os.getpid()}")
+        command = ["g++", *FLAGS.split(), "-Wl,-Bsymbolic", "-o", partial, "-xc++", "-"]
+        built = subprocess.run(command, input=text, text=True, capture_output=True)
         assert built.returncode == 0, built.stderr
-        return ctypes.CDLL(str(library))
+        partial.replace(library)
+    return ctypes.CDLL(str(library))
 
 
 class HostCard:
