@@ -114,6 +114,15 @@ def test_a_fault_in_nms_shows_in_the_detections(with_c, monkeypatch):
     assert "from C's heads, under Detections" in text
 
 
+def test_tied_scores_on_a_flat_picture_pass_and_hide_no_fault_in_decoding(with_c, monkeypatch):
+    Image.new("RGB", (40, 30), "grey").save("flat.png")
+    Path("net.cfg").write_text(nets.net(12, 8) + nets.conv(5) + nets.head((2, 3, 4)))
+    assert with_c("flat.png", "-thresh", 0.1, "-json", "r.json")[0] == 0
+    assert row("from C's heads")["verdict"] in ("ok", "known")
+    monkeypatch.setattr("pydarknet.detection.find.undo_letterbox", lambda boxes, *_: 1.001 * boxes)
+    assert with_c("flat.png", "-thresh", 0.1)[0] == 1
+
+
 def test_training_on_a_data_set_agrees_and_measures_cs_defect(with_c):
     make_job()
     classes = read_data(DATA).classes

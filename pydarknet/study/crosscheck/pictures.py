@@ -23,7 +23,8 @@ PREPROCESSING, DETECTIONS = "Preprocessing", "Detections"
 DECODER_TOLERANCE = 0.03  # JPEG decoders differ in rounding, and in how they enlarge the colour planes
 BLACK = 0.01
 RANKS = slice(100, 200)  # without a threshold, one is put among the candidates of these ranks
-SAME_BOX = 0.02  # two detections of a class are one object if they differ by less than this
+NO_NMS = 2.0  # no overlap is above this
+SAME_OBJECT = 0.02  # two detections of a class are one object if they differ by less than this
 
 
 def compare_decoding(case: Case, darknet: Darknet, path: Path, ours: np.ndarray) -> tuple[Check, np.ndarray]:
@@ -83,23 +84,20 @@ def compare_detections(
     """From C's heads, which tests box decoding and NMS alone; then all the way from the file."""
     network, shapes = case.inference_network(), case.shapes()
     heads = [outputs[head.index].reshape(1, *shapes[head.index]) for head in case.heads]
-    scores = _scores(case, heads)
     if thresh is None:
-        thresh = _widest_gap(scores)
+        thresh = _widest_gap(_scores(case, heads))
     height, width = theirs.image.shape[:2]
     wanted = darknet.c.detect(width, height, thresh, NMS_THRESH, theirs.letterbox)
 
-    alone, unmatched = _match(
-        "from C's heads", cast(Network, _Replay(network, heads)), theirs, thresh, wanted
-    )
-    if (
-        unmatched
-        and alone.errors["error"] <= TOLERANCE
-        and all(_has_tie(scores[:, k], thresh) for k in unmatched)
-    ):
-        alone.verdict = Verdict.KNOWN
-        alone.note += "; of boxes with equal scores, NMS may keep either"
-    whole, _ = _match("from the file", network, ours, thresh, wanted)
+    found = _detect(cast(Network, _Replay(network, heads)), theirs, thresh)
+    alone, strays = _compare("from C's heads", found, wanted, thresh, TOLERANCE)
+    if alone.departs:
+        candidates = darknet.c.detect(width, height, thresh, NO_NMS, theirs.letterbox)
+        if _only_ties_differ(strays, found, candidates):
+            alone.verdict = Verdict.KNOWN
+            alone.note += "; of boxes with equal scores, NMS may keep either"
+
+    whole, _ = _compare("from the file", _detect(network, ours, thresh), wanted, thresh, SAME_OBJECT)
     if whole.departs:
         whole.verdict = Verdict.MEASURED  # it only inherits what the rows above show
         whole.note += f"; the inputs differ by {relative_error(ours.input, theirs.input):.1e}"
@@ -135,30 +133,48 @@ def _widest_gap(scores: np.ndarray) -> float:
     return float(ranked[place : place + 2].mean())
 
 
-def _has_tie(scores: np.ndarray, thresh: float) -> bool:
-    candidates = scores[scores > thresh]
-    return len(np.unique(candidates)) < len(candidates)
-
-
-def _match(
-    subject: str, network: Network, picture: Picture, thresh: float, theirs: np.ndarray
-) -> tuple[Check, set[int]]:
-    """The largest gap in a confidence or a coordinate, and the classes of detections with no partner."""
+def _detect(network: Network, picture: Picture, thresh: float) -> np.ndarray:
+    """Rows of class, confidence, x, y, w, h."""
     found = find_objects(network, picture, thresh)
-    ours = np.column_stack([found.classes, found.scores, found.boxes])
-    free, unmatched, worst = np.ones(len(ours), bool), [], 0.0
+    return np.column_stack([found.classes, found.scores, found.boxes])
+
+
+def _gaps(rows: np.ndarray, row: np.ndarray) -> np.ndarray:
+    """For each of the rows, its largest difference from this one. Infinite for another class."""
+    gaps = (np.abs(rows - row) / np.maximum(np.abs(row), 1)).max(axis=1)
+    return np.where(rows[:, 0] == row[0], gaps, math.inf)
+
+
+def _compare(
+    subject: str, ours: np.ndarray, theirs: np.ndarray, thresh: float, reach: float
+) -> tuple[Check, np.ndarray]:
+    """Pair off the detections that are within reach of each other. Also returns those left over."""
+    free, strays, worst = np.ones(len(ours), bool), [], 0.0
     for row in theirs:
-        gaps = (np.abs(ours - row) / np.maximum(np.abs(row), 1)).max(axis=1)
-        gaps[~free | (ours[:, 0] != row[0])] = math.inf
-        if gaps.min(initial=math.inf) < SAME_BOX:
+        gaps = np.where(free, _gaps(ours, row), math.inf)
+        if gaps.min(initial=math.inf) <= reach:
             free[gaps.argmin()], worst = False, max(worst, float(gaps.min()))
         else:
-            unmatched.append(int(row[0]))
-    unmatched += found.classes[free].tolist()
+            strays.append(row)
+    strays += list(ours[free])
 
     check = Check.within(DETECTIONS, subject, {"error": worst}, TOLERANCE)
     check.note = f"{len(ours)} here and {len(theirs)} in C above {thresh:.3g}"
-    if unmatched:
+    if strays:
         check.verdict = Verdict.DEPARTS
-        check.note += f", {len(unmatched)} with no partner"
-    return check, set(unmatched)
+        check.note += f", {len(strays)} with no partner"
+    return check, np.reshape(strays, (-1, 6))
+
+
+def _only_ties_differ(strays: np.ndarray, ours: np.ndarray, candidates: np.ndarray) -> bool:
+    """Whether ours are all among C's candidates, and in each class the best stray has a tied score.
+
+    A letterbox's grey bars give such ties. Strays with lower scores may follow from the first.
+    """
+    if any(_gaps(candidates, row).min(initial=math.inf) > TOLERANCE for row in ours):
+        return False
+    for kind in np.unique(strays[:, 0]):
+        best, scores = strays[strays[:, 0] == kind, 1].max(), candidates[candidates[:, 0] == kind, 1]
+        if np.isclose(scores, best, rtol=1e-6, atol=0).sum() < 2:
+            return False
+    return True

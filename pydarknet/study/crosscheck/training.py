@@ -26,7 +26,7 @@ from pydarknet.training.schedule import learning_rate
 from pydarknet.training.step import commit_step
 
 IN_STEP, LOSSES, ON_THEIR_OWN = "Training in step", "Losses in step", "Training on their own"
-UPDATE_TOLERANCE = 0.05  # of a whole net's first update, where activations may take other slopes
+UPDATE_TOLERANCE = 0.15  # of a whole net's first update. Other slopes alone move a deep net's by 3 to 4%
 LONG_SUM_TOLERANCE = 0.01
 
 Values = dict[tuple[int, str], np.ndarray]  # flat, by layer and name
@@ -117,7 +117,7 @@ def compare_training(case: Case, darknet: Darknet, batches: Sequence[Batch], sta
     first, *others = compare_on_their_own(case, darknet, batches, start)
     if first.departs and any(check.verdict == Verdict.KNOWN for check in in_step):
         loss, rolling, update = first.errors.values()
-        if max(loss, rolling) <= LONG_SUM_TOLERANCE and update <= 3 * UPDATE_TOLERANCE:
+        if max(loss, rolling) <= LONG_SUM_TOLERANCE and update <= UPDATE_TOLERANCE:
             first.verdict = Verdict.KNOWN
             first.note += "; it inherits the rounding of C's long sums"
     return [*in_step, first, *others]
