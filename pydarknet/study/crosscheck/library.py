@@ -78,8 +78,10 @@ class Library:
 
     # Inference
 
-    def read_image(self, path: Path, channels: int) -> np.ndarray:
-        """(C, H, W) in 0..1."""
+    def read_image(self, path: Path, channels: int) -> np.ndarray | None:
+        """(C, H, W) in 0..1. None for grey in the original with OpenCV, which would corrupt its heap."""
+        if channels == 1 and not self.build.fork and hasattr(self._symbols, "load_image_cv"):
+            return None
         return self._take_image(self.c.load_image(bytes(path), 0, 0, channels))
 
     def fit_image(self, pixels: np.ndarray, letterbox: bool) -> np.ndarray:

@@ -32,11 +32,11 @@ def compare_decoding(case: Case, darknet: Darknet, path: Path, ours: np.ndarray)
     planes = ours.transpose(2, 0, 1) / np.float32(255)
     copy = shutil.copyfile(path, case.folder / "picture")  # C may pass the name to a shell
     theirs = darknet.c.read_image(copy, len(planes))
+    if theirs is None:
+        note = "this build cannot read grey pictures, so it is given our pixels"
+        return Check(PREPROCESSING, "decoding", {}, Verdict.KNOWN, note), planes
     error = relative_error(planes, theirs) if planes.shape == theirs.shape else math.inf
     check = Check.within(PREPROCESSING, "decoding", {"error": error}, TOLERANCE)
-    if check.departs and not theirs.any():  # as Debian's does with every picture, if channels=1
-        check.verdict, check.note = Verdict.KNOWN, "C reads this picture as black, so it is given our pixels"
-        return check, planes
     if check.departs and (cause := _why_decoders_differ(path, error, len(planes))):
         check.verdict, check.note = Verdict.KNOWN, cause
     return check, theirs
