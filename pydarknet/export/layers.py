@@ -1,0 +1,141 @@
+"""Each kind of layer in ONNX's operators. Tensors are (N, C, H, W)."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pydarknet.activations import Activation, activate
+from pydarknet.backends.geometry import Window
+from pydarknet.backends.reference import Ops
+from pydarknet.export.graph import Symbol
+from pydarknet.layers.avgpool import Avgpool
+from pydarknet.layers.base import Layer, Shape
+from pydarknet.layers.convolutional import Convolutional
+from pydarknet.layers.dropout import Dropout
+from pydarknet.layers.maxpool import Maxpool
+from pydarknet.layers.product import Sam, ScaleChannels
+from pydarknet.layers.reorg import Reorg
+from pydarknet.layers.route import Route
+from pydarknet.layers.shortcut import Shortcut
+from pydarknet.layers.upsample import Upsample
+from pydarknet.parameters import Values
+
+
+class Input(NamedTuple):
+    value: Symbol
+    shape: Shape
+
+
+# Runtimes fuse these operators into the convolution before them. Any other activation is traced.
+FUSED: dict[Activation, Callable[[Symbol], Symbol]] = {
+    Activation.LEAKY: lambda x: x.then("LeakyRelu", alpha=-float(activate(Activation.LEAKY, -1.0))),
+    Activation.RELU: lambda x: x.then("Relu"),
+    Activation.LOGISTIC: lambda x: x.then("Sigmoid"),
+    Activation.SWISH: lambda x: x * x.then("Sigmoid"),
+}
+
+
+def activated(kind: Activation, x: Symbol) -> Symbol:
+    return FUSED[kind](x) if kind in FUSED else activate(kind, x)
+
+
+def convolutional(layer: Convolutional, values: Values, x: Input) -> Symbol:
+    weights, biases = values["weights"], values["biases"]
+    if layer.batch_normalize:
+        gain, shift = np.empty((2, layer.channels), np.float32)
+        rolling = values["rolling_mean"], values["rolling_variance"]
+        Ops().fold_batch_norm(layer.norm, *rolling, values["scales"], biases, gain, shift)
+        weights, biases = weights * gain[:, None, None, None], shift
+    window = layer.conv.window
+    options = _window(window) | {"group": layer.conv.groups, "dilations": [window.dilation] * 2}
+    return activated(layer.activation, x.value.then("Conv", weights, biases, **options))
+
+
+def maxpool(layer: Maxpool, values: Values, x: Input) -> Symbol:
+    return x.value.then("MaxPool", **_window(layer.window))
+
+
+def _window(window: Window) -> dict[str, Any]:
+    lead, trail = window.lead, window.padding - window.lead
+    return {
+        "kernel_shape": [window.size] * 2,
+        "strides": [window.stride_y, window.stride_x],
+        "pads": [lead, lead, trail, trail],
+    }
+
+
+def route(layer: Route, values: Values, *inputs: Input) -> Symbol:
+    parts = []
+    for value, shape in inputs:
+        width = shape.c // layer.groups
+        first = layer.group_id * width
+        parts.append(value if layer.groups == 1 else value.slice(1, first, first + width))
+    return parts[0].graph.concat(parts, axis=1)
+
+
+def upsample(layer: Upsample, values: Values, x: Input) -> Symbol:
+    if not layer.reverse:
+        return _repeated(x.value, layer.stride).times(layer.scale)
+    block = [layer.stride] * 2
+    return x.value.then("AveragePool", kernel_shape=block, strides=block).times(layer.scale * layer.stride**2)
+
+
+def _repeated(x: Symbol, times: int) -> Symbol:
+    options = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return x.then("Resize", None, (1, 1, times, times), **options)
+
+
+def reorg(layer: Reorg, values: Values, x: Input) -> Symbol:
+    (h, w, c), s = x.shape, layer.stride
+    phases = x.value.reshape(c // s**2 * h, s, w, s).then("Transpose", perm=[0, 2, 4, 1, 3])
+    return phases.reshape(layer.channels, h // s, w // s)
+
+
+def product(layer: Sam, values: Values, factors: Input, source: Input) -> Symbol:
+    return activated(layer.activation, source.value * factors.value)
+
+
+def shortcut(layer: Shortcut, values: Values, x: Input, *sources: Input) -> Symbol:
+    total = x.value
+    for source in sources:
+        if layer.flat and source.shape[:2] != x.shape[:2]:
+            total = total + _by_flat_index(source, x.shape)
+        else:
+            addend, met = _laid_over(source, x.shape)
+            total = total.times(np.where(met, layer.alpha, 1)) + addend.times(layer.beta)
+    return activated(layer.activation, total)
+
+
+def _by_flat_index(source: Input, shape: Shape) -> Symbol:
+    have, want = math.prod(source.shape), math.prod(shape)
+    flat = source.value.reshape(have).slice(1, 0, want).pad(max(want - have, 0))
+    return flat.reshape(shape.c, shape.h, shape.w)
+
+
+def _laid_over(source: Input, shape: Shape) -> tuple[Symbol, np.ndarray | bool]:
+    """The source in another shape, with zeros where it meets nothing; and where it does meet something."""
+    if source.shape == shape:
+        return source.value, True
+    h, w, c = map(min, source.shape, shape)
+    down, up = max(source.shape.w // shape.w, 1), max(shape.w // source.shape.w, 1)
+    part = source.value.slice(1, 0, c).slice(2, 0, h * down, down).slice(3, 0, w * down, down)
+    pixels = np.zeros((1, 1, shape.h, shape.w), bool)
+    pixels[..., : h * up : up, : w * up : up] = True
+    part = (_repeated(part, up) if up > 1 else part).pad(shape.c - c, shape.h - h * up, shape.w - w * up)
+    return part.times(pixels), pixels & (np.arange(shape.c) < c)[:, None, None]
+
+
+EXPORTERS: dict[type[Layer], Callable[..., Symbol]] = {
+    Avgpool: lambda layer, values, x: x.value.then("GlobalAveragePool"),
+    Convolutional: convolutional,
+    Dropout: lambda layer, values, x: x.value,
+    Maxpool: maxpool,
+    Reorg: reorg,
+    Route: route,
+    Sam: product,
+    ScaleChannels: product,
+    Shortcut: shortcut,
+    Upsample: upsample,
+}

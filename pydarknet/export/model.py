@@ -1,0 +1,80 @@
+"""The whole model: images in, and every slot's box and scores out."""
+
+import json
+from collections.abc import Sequence
+
+from onnx import ModelProto, TensorProto, helper
+
+from pydarknet.errors import CfgError
+from pydarknet.export.graph import Graph, Symbol
+from pydarknet.export.heads import decode
+from pydarknet.export.layers import EXPORTERS, Input
+from pydarknet.layers.base import IMAGE, Shape
+from pydarknet.layers.yolo import Yolo
+from pydarknet.parameters import Parameters
+
+OPSET, IR_VERSION = 13, 7  # of 2020, so that older runtimes read the file too
+FORMAT = 1  # of the inputs, outputs and metadata
+MAX_PARAMETERS = 500_000_000  # a protobuf message ends at 2 GiB
+
+Outputs = dict[str, tuple[Symbol, tuple[int, ...]]]  # with the shape for one image
+
+
+def to_onnx(parameters: Parameters, names: Sequence[str] = ()) -> ModelProto:
+    """The batch axis is free; the input has the cfg's size.
+
+    images  (N, C, H, W) float32, RGB in 0..1
+    boxes   (N, slots, 4) centre x, y, w, h as fractions of the input, for each head in turn
+    scores  (N, slots, classes) objectness × class probability
+    output  (N, C, H, W) of the last layer, in place of those two if the network has no head
+    """
+    architecture, settings = parameters.architecture, parameters.architecture.settings
+    if architecture.parameter_count() > MAX_PARAMETERS:
+        raise CfgError(
+            f"{architecture.path} has more than the {MAX_PARAMETERS:,} parameters that an ONNX file holds"
+        )
+    graph, image = Graph(), Shape(settings.height, settings.width, settings.channels)
+    outputs = _add_layers(graph, parameters, image)
+    for name, (value, _) in outputs.items():
+        graph.publish(value, name)
+    graph.prune(list(outputs))
+
+    shapes = {"images": (image.c, image.h, image.w)} | {name: shape for name, (_, shape) in outputs.items()}
+    ends = [
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shapes[name]]) for name in shapes
+    ]
+    model = helper.make_model(
+        helper.make_graph(graph.nodes, "darknet", ends[:1], ends[1:], graph.constants),
+        producer_name="pydarknet",
+        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+    )
+    dialect = architecture.dialect
+    resize = "letterbox" if dialect.letterbox else "stretch"
+    helper.set_model_props(
+        model,
+        {"format": str(FORMAT), "names": json.dumps(list(names)), "dialect": dialect.name, "resize": resize},
+    )
+    return model
+
+
+def _add_layers(graph: Graph, parameters: Parameters, image: Shape) -> Outputs:
+    architecture = parameters.architecture
+    shapes = architecture.shapes(image.w, image.h)
+    tensors = {IMAGE: Input(Symbol(graph, "images"), image)}
+    decoded = []
+    for layer in architecture.layers:
+        graph.scope = f"{layer.index}_{layer.name}"
+        inputs = [tensors[index] for index in layer.inputs]
+        if isinstance(layer, Yolo):
+            decoded.append(decode(layer, inputs[0], image))
+        else:
+            value = EXPORTERS[type(layer)](layer, parameters[layer.index], *inputs)
+            tensors[layer.index] = Input(value, shapes[layer.index])
+
+    if not decoded:
+        value, (h, w, c) = tensors[len(shapes) - 1]
+        return {"output": (value, (c, h, w))}
+    boxes, scores = (graph.concat(parts, axis=1) for parts in zip(*decoded, strict=True))
+    slots = sum(len(head.mask) * shapes[head.index].h * shapes[head.index].w for head in architecture.heads)
+    return {"boxes": (boxes, (slots, 4)), "scores": (scores, (slots, architecture.classes))}
