@@ -8,11 +8,10 @@ import numpy as np
 
 from pydarknet.architecture import Architecture
 from pydarknet.detection.find import Detection, find_objects
-from pydarknet.detection.names import class_names
+from pydarknet.detection.names import names_in
 from pydarknet.detection.pictures import Source, prepare, read_ahead
 from pydarknet.dialect import Dialect
-from pydarknet.errors import CfgError, DataError, WeightsError
-from pydarknet.formats.data import read_names
+from pydarknet.errors import CfgError, WeightsError
 from pydarknet.formats.files import StrPath, find_file
 from pydarknet.network import Network
 from pydarknet.parameters import Parameters
@@ -91,13 +90,7 @@ def load_network(
     """
     weights = None if weights is None else Path(weights)
     architecture = Architecture(find_file(cfg), dialect, weights)
-    if names is None:
-        labels = class_names(architecture) if architecture.heads else []
-    else:
-        labels = read_names(find_file(names))
-        if len(labels) != architecture.classes:
-            raise DataError(f"{names} has {len(labels)} names, but {cfg} has classes={architecture.classes}")
-
+    labels = names_in(names, architecture)
     parameters = Parameters(architecture, seed)
     complete = weights is None or parameters.load(weights, complete=False)
     model = Model(

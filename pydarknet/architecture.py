@@ -48,6 +48,14 @@ class Architecture:
         except CfgError as error:
             raise CfgError(f"{error}{self._suggest_size(width, height)}") from None
 
+    def parameter_count(self) -> int:
+        return sum(math.prod(shape) for layer in self.layers for shape in layer.parameter_shapes().values())
+
+    def flops(self) -> int:
+        """For one image of the cfg's size, as Darknet counts them."""
+        shapes = self.shapes(self.settings.width, self.settings.height)
+        return sum(layer.flops(shapes[layer.index]) for layer in self.layers)
+
     def first_trained(self, iteration: float) -> int:
         """The lowest layer that `stopbackward` lets a delta reach, after so many iterations."""
         return max((layer.index + 1 for layer in self.layers if layer.stops_backward(iteration)), default=0)
@@ -87,8 +95,7 @@ class Architecture:
             header, floats = read_header(weights)
         except WeightsError:  # whoever loads the file will say what is wrong with it
             return None
-        shapes = (shape for layer in self.layers for shape in layer.parameter_shapes().values())
-        return header.version if floats == sum(map(math.prod, shapes)) else None
+        return header.version if floats == self.parameter_count() else None
 
     def _add_layer(self, section: Section) -> None:
         if section.kind not in KINDS:

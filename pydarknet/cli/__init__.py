@@ -21,12 +21,20 @@ log = logging.getLogger("pydarknet")
 # name: (module, summary)
 COMMANDS = {
     "quickstart": ("quickstart", "make a small data set, train on it, and show the result"),
+    "convert coco": ("convert_coco", "make labels, lists and a .data file from COCO JSON"),
+    "convert voc": ("convert_voc", "make labels, lists and a .data file from VOC XML"),
+    "init": ("init", "make a split, a .data file and a cfg for a folder of labelled images"),
+    "detector calc_anchors": ("detector_calc_anchors", "find anchors that fit the training boxes"),
     "detector train": ("detector_train", "train a detector, or resume its training"),
     "detector check": ("detector_check", "report every problem in a data set"),
     "detector test": ("detector_test", "find objects in images, named as in a .data file"),
     "detector map": ("detector_map", "measure mean average precision on the validation images"),
     "detect": ("detect", "find objects in images, with no .data file"),
     "partial": ("partial", "keep the first layers of a weights file, as a backbone"),
+    "average": ("average", "average several weights files"),
+    "export": ("export", "write a network as an ONNX model"),
+    "info": ("info", "tell what a cfg or a weights file holds, and whether the two fit"),
+    "ops": ("ops", "count the floating-point operations of one forward pass"),
     "explain": ("explain", "take the loss of one labelled image apart"),
     "speed": ("speed", "time each layer, forward and backward"),
     "crosscheck": ("crosscheck", "run C darknet beside pydarknet, and compare every layer"),
@@ -106,14 +114,16 @@ def _split_command(words: list[str]) -> tuple[str | None, list[str]]:
 
 def _without_command(words: list[str]) -> int:
     names = [word for word in words if not word.startswith("-")]
-    if names in ([], ["detector"], ["help"]):
+    if names in ([], ["detector"], ["convert"], ["help"]):
         print(_overview())
         return 0 if {"-h", "-help", "--help", "help"} & set(words) else USAGE_ERROR
 
     group, known = ("detector ", C_DETECTOR_COMMANDS) if "detector" in names else ("", C_COMMANDS)
     names = [name for name in names if name != "detector"]
     lacking = next((name for name in names if name in known.split()), None)
-    if lacking:
+    if names[0] == "convert":
+        problem = "`convert` needs the annotations' format first: `convert coco` or `convert voc`"
+    elif lacking:
         problem = f"`{group}{lacking}` is a command of C darknet that pydarknet does not have"
     else:
         problem = f"there is no command `{group}{names[0]}`"

@@ -2,8 +2,11 @@
 
 import argparse
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NoReturn
+
+from pydarknet.errors import DarknetError
 
 FILES = {
     "data": "the .data file, which names the image lists and the classes",
@@ -33,6 +36,10 @@ class Parser(argparse.ArgumentParser):
 
     def add_dialect_flag(self) -> None:
         self.add_argument("-dialect", default="auto", metavar="NAME", help="the Darknet to agree with")
+
+    def add_job_name_flag(self, default: str) -> None:
+        about = f"write NAME.data, NAME_train.txt and so on (default: {default})"
+        self.add_argument("-out", type=lambda name: name.removesuffix(".data"), metavar="NAME", help=about)
 
     def add_network_flags(self) -> None:
         """These set `dialect`, `device` and `threads`."""
@@ -69,3 +76,8 @@ def fraction(text: str) -> float:
     if not 0 <= value <= 1:
         raise argparse.ArgumentTypeError(f"expected a number from 0 to 1, such as 0.25, got {text}")
     return value
+
+
+def require_extra(extra: str, module: str, purpose: str) -> None:
+    if find_spec(module) is None:
+        raise DarknetError(f"{purpose} needs the `{extra}` extra: pip install 'pydarknet[{extra}]'")

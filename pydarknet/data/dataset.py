@@ -56,10 +56,13 @@ class Dataset:
                     log.warning("%s; it is skipped", error)
             return None
 
+    def boxes_per_class(self) -> np.ndarray:
+        return np.bincount(self.boxes[:, 0].astype(np.intp), minlength=self.classes)
+
     def summary(self, names: Sequence[str] | None = None) -> str:
         """Images, backgrounds, boxes per class, and what was dropped or changed."""
         backgrounds = np.count_nonzero(np.diff(self.starts) == 0)
-        counts = np.bincount(self.boxes[:, 0].astype(np.intp), minlength=self.classes)
+        counts = self.boxes_per_class()
         shown = [
             f"{names[n] if names and n < len(names) else f'class {n}'}: {count:,}"
             for n, count in enumerate(counts[:MAX_CLASSES_SHOWN])
@@ -75,12 +78,15 @@ class Dataset:
         return "\n".join(lines)
 
 
-def scan(list_path: StrPath, classes: int | None, *, labels_only: bool = False) -> Dataset:
+def scan(
+    list_path: StrPath, classes: int | None, *, labels_only: bool = False, paths: list[Path] | None = None
+) -> Dataset:
     """Read the list, every label file and every image's header. One DataError holds all the problems.
 
-    `labels_only` is for a `difficult` list, whose images are mere names that lead to label files.
+    `labels_only` opens no image: those of a `difficult` list are mere names that lead to label files.
+    `paths` stand in for the list's lines, and `list_path` is then only what messages call them.
     """
-    dataset, problems = inspect(list_path, classes, labels_only=labels_only)
+    dataset, problems = inspect(list_path, classes, labels_only=labels_only, paths=paths)
     if problems:
         raise DataError("\n".join(problems))
     for message in list(dataset.unreadable.values())[:MAX_NAMED]:
@@ -94,10 +100,10 @@ def scan(list_path: StrPath, classes: int | None, *, labels_only: bool = False) 
 
 
 def inspect(
-    list_path: StrPath, classes: int | None, *, labels_only: bool = False
+    list_path: StrPath, classes: int | None, *, labels_only: bool = False, paths: list[Path] | None = None
 ) -> tuple[Dataset, list[str]]:
     """What is usable, and a message for each kind of problem. Only a list that cannot be read raises."""
-    paths = read_list(list_path)
+    paths = paths or read_list(list_path)
     survey = Survey(Path(list_path), classes, labels_only)
     for path in paths:
         survey.visit(path)

@@ -44,6 +44,14 @@ def read_image(path: StrPath, channels: int = 3) -> np.ndarray:
     return image[:, :, None] if channels == 1 else cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)
 
 
+def image_size(path: StrPath) -> tuple[int, int]:
+    """The width and height that `read_image` would give, from the header alone where that is enough."""
+    width, height = imagesize.get(path, exif_rotation=True)
+    if min(width, height) <= 0:
+        height, width, _ = read_image(path, channels=1).shape
+    return int(width), int(height)
+
+
 def count_pixels(path: Path) -> int:
     """Width times height, from the header alone where that is enough. Raises as `read_image` does."""
     return _pixels_in_header(path) or read_image(path, channels=1).size

@@ -3,7 +3,7 @@
 from pydarknet.architecture import Architecture
 from pydarknet.errors import DataError
 from pydarknet.formats.data import DataFile, read_names
-from pydarknet.formats.files import BUNDLE
+from pydarknet.formats.files import BUNDLE, StrPath, find_file
 
 COCO_CLASSES = 80
 
@@ -17,6 +17,18 @@ def class_names(architecture: Architecture, data: DataFile | None = None) -> lis
         names = read_names(data.names_file) if data.names_file else None
         require_same_classes(architecture, data, names)
     return names or [f"class {class_id}" for class_id in range(classes)]
+
+
+def names_in(names_file: StrPath | None, architecture: Architecture) -> list[str]:
+    """The names in a file that is given without a .data file. With none, those of `class_names`."""
+    if names_file is None:
+        return class_names(architecture) if architecture.heads else []
+    names = read_names(find_file(names_file))
+    if len(names) != architecture.classes:
+        raise DataError(
+            f"{names_file} has {len(names)} names, but {architecture.path} has classes={architecture.classes}"
+        )
+    return names
 
 
 def require_same_classes(architecture: Architecture | None, data: DataFile, names: list[str] | None) -> None:

@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import pyparsing as pp
 
@@ -49,6 +50,15 @@ class DataFile:
     results: Path
     eval: str
     section: DataSection  # for `where` and `error`
+
+    def require(self, key: Literal["train", "valid"]) -> Path:
+        """A list of images that the work cannot do without."""
+        path, purpose = (self.train, "train") if key == "train" else (self.valid, "measure")
+        if path is None:
+            raise DataError(
+                f"{self.path} does not say what to {purpose} on; add a line such as {key} = {key}.txt"
+            )
+        return path
 
 
 def read_data(path: StrPath) -> DataFile:

@@ -5,7 +5,7 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -22,6 +22,8 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 BUNDLE = _PACKAGE / "cfg" if (_PACKAGE / "cfg").is_dir() else _PACKAGE.parent / "cfg"  # wheel, or checkout
 
 MIB = 1 << 20
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".avif")
 
 # Three small int32 open every weights file: major, minor and revision.
 WEIGHTS_START = re.compile(rb"(.[\0-\3]\0\0){3}", re.DOTALL)
@@ -119,6 +121,33 @@ def find_file(name: StrPath) -> Path:
             return place
     elsewhere = f" in the working folder, in cfg/ or among the bundled files ({BUNDLE})" if searched else ""
     raise DarknetError(f"cannot find {name}{elsewhere}")
+
+
+def files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """The files with these suffixes, in any case and at any depth, sorted. Hidden ones are passed over."""
+    if not folder.is_dir():
+        raise DarknetError(f"{folder} should be a folder, but it looks like {looks_like(folder)}")
+    found = []
+    visited = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in visited:  # by way of a link
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        found += [Path(parent, name) for name in names if name.lower().endswith(suffixes) and name[0] != "."]
+    return sorted(found)
+
+
+def images_in(folder: Path) -> list[Path]:
+    return files_in(folder, IMAGE_SUFFIXES)
+
+
+def some_of(items: Sequence[object], most: int = 5) -> str:
+    """The first few, each on a line of its own, to follow a message's colon."""
+    rest = [f"and {len(items) - most:,} more"] if len(items) > most else []
+    return "".join(f"\n  {item}" for item in [*items[:most], *rest])
 
 
 def exists(path: StrPath) -> bool:

@@ -66,6 +66,18 @@ def label_name(image_name: str) -> str:
     return os.path.splitext(image_name)[0] + ".txt"
 
 
+def label_paths(image: StrPath) -> list[str]:
+    """Where an image's label file may be. A new one goes in the last place."""
+    folder, name = os.path.split(image)
+    return [os.path.join(place, label_name(name)) for place in label_folders(folder)]
+
+
+def label_row(class_id: int, left: float, top: float, right: float, bottom: float) -> str | None:
+    """The row for these edges, in fractions of the image and clipped to it. None if no area is left."""
+    x, y, w, h = _from_corners(max(left, 0), max(top, 0), min(right, 1), min(bottom, 1))
+    return f"{class_id} {x:.6f} {y:.6f} {w:.6f} {h:.6f}\n" if w >= 1e-6 and h >= 1e-6 else None
+
+
 def read_labels(path: StrPath) -> Labels:
     """The usable boxes, clipped to the image, and what was amiss. Only a file that is no text raises."""
     lines = read_lines(path, "a label file", DataError, MAX_BYTES)

@@ -1,0 +1,39 @@
+"""`average CFG OUT WEIGHTS...`."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from pydarknet.cli.arguments import Parser
+from pydarknet.errors import WeightsError
+
+log = logging.getLogger("pydarknet")
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_file("cfg")
+    parser.add_argument("out", metavar="OUT", type=Path, help="the file to write; it must not exist")
+    parser.add_argument("inputs", metavar="WEIGHTS", type=Path, nargs="+", help="the files to average")
+    parser.add_dialect_flag()
+
+
+def run(args: argparse.Namespace) -> None:
+    import numpy as np
+
+    from pydarknet.architecture import Architecture
+    from pydarknet.formats.files import find_file
+    from pydarknet.formats.weights import read_header, read_weights, write_weights
+    from pydarknet.parameters import Parameters
+
+    if args.out.exists():  # with OUT forgotten, C writes over the first checkpoint
+        raise WeightsError(f"{args.out} exists; the new file's name comes before the weights to average")
+    architecture = Architecture(find_file(args.cfg), args.dialect, args.inputs[0])
+    architecture.announce()
+    for path in args.inputs:
+        Parameters(architecture).load(path, complete=True)
+    header, count = read_header(args.inputs[0])  # as in C, the first file's images seen are kept
+    total = np.zeros(count)
+    for path in args.inputs:
+        total += read_weights(path)[1]
+    write_weights(args.out, header, [total / len(args.inputs)])
+    log.info("Saving weights to %s", args.out)

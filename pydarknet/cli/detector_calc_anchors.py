@@ -1,0 +1,45 @@
+"""`detector calc_anchors DATA`. The flags, the lines and anchors.txt are the AlexeyAB fork's."""
+
+import argparse
+import logging
+
+from pydarknet.cli.arguments import Parser, at_least
+
+log = logging.getLogger("pydarknet")
+
+MOST_CELLS = 32  # a width up to this counts the cells of a [region] layer
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_file("data")
+    flag = parser.add_argument
+    flag("-num_of_clusters", type=at_least(1), default=5, metavar="N", help="the cfg's `num` (default: 5)")
+    for side in ("width", "height"):
+        about = f"the cfg's {side}; for [region], in cells"
+        flag(f"-{side}", type=at_least(1), required=True, metavar="N", help=about)
+    flag("-dont_show", action="store_true", help="accepted for the fork's sake; no window is opened")
+
+
+def run(args: argparse.Namespace) -> None:
+    import numpy as np
+
+    from pydarknet.data.dataset import scan
+    from pydarknet.formats.data import read_data
+    from pydarknet.formats.files import atomic_write, find_file
+    from pydarknet.prepare.anchors import anchors_text, average_iou, find_anchors
+
+    data = read_data(find_file(args.data))
+    dataset = scan(data.require("train"), data.classes, labels_only=True)
+    sizes = dataset.boxes[:, 3:] * np.array([args.width, args.height], np.float32)
+    anchors = find_anchors(sizes, args.num_of_clusters)
+    text = anchors_text(anchors, in_cells=args.width <= MOST_CELLS)
+    print(
+        f"num_of_clusters = {args.num_of_clusters}, width = {args.width}, height = {args.height}\n"
+        f"read {len(sizes)} boxes from {len(dataset)} images\n"
+        f"counters_per_class = {', '.join(map(str, dataset.boxes_per_class()))}\n"
+        f"avg IoU = {100 * average_iou(sizes, anchors):.2f} %\n"
+        f"anchors = {text}"
+    )
+    with atomic_write("anchors.txt") as file:
+        file.write(f"{text}\n".encode())
+    log.info("Saved anchors.txt")

@@ -1,0 +1,20 @@
+"""`ops CFG`."""
+
+import argparse
+
+from pydarknet.cli.arguments import Parser
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_file("cfg")
+    parser.add_dialect_flag()
+
+
+def run(args: argparse.Namespace) -> None:
+    from pydarknet.architecture import Architecture
+    from pydarknet.formats.files import find_file
+
+    architecture = Architecture(find_file(args.cfg), args.dialect)
+    architecture.announce()
+    flops = architecture.flops()
+    print(f"Floating Point Operations: {flops}\nFloating Point Operations: {flops / 1e9:.2f} Bn")

@@ -1,0 +1,1 @@
+"""From annotations, or from a folder of labelled images, to the files that training reads."""
