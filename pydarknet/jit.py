@@ -9,6 +9,7 @@ maths below.
 import hashlib
 import logging
 import math
+import re
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -56,20 +57,30 @@ def fingerprint(function: Callable[..., Any]) -> str:
     Numba's cache does not notice an edit to a callee in another file. With this digest in the
     caller's name, such an edit gives the caller a new cache entry.
     """
-    modules = {function.__module__}
-    pending = [function.__globals__]
+    modules, pending = set(), [function.__module__]
     while pending:
-        for value in list(pending.pop().values()):
-            name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
-            if isinstance(name, str) and name.startswith("pydarknet.") and name not in modules:
-                modules.add(name)
-                pending.append(vars(sys.modules[name]))
+        if (name := pending.pop()) not in modules:
+            modules.add(name)
+            pending += _imports(name)
     return hashlib.sha256(b"".join(_source(name) for name in sorted(modules))).hexdigest()[:12]
 
 
 @cache
 def _source(module: str) -> bytes:
     return Path(str(sys.modules[module].__file__)).read_bytes()
+
+
+@cache
+def _imports(module: str) -> list[str]:
+    """Our modules that this one imports, or takes names from. A package stands for no code."""
+    named = re.findall(r"(?m)^from (pydarknet\.[\w.]+) import", _source(module).decode())
+    whole = [value for value in vars(sys.modules[module]).values() if isinstance(value, ModuleType)]
+    found = [*whole, *(sys.modules[name] for name in named)]
+    return [
+        each.__name__
+        for each in found
+        if each.__name__.startswith("pydarknet.") and not hasattr(each, "__path__")
+    ]
 
 
 class _Announcer(event.Listener):

@@ -80,7 +80,7 @@ class Case:
         if name == "darknet":
             from peers import darknet
 
-            yield name, darknet.worker(self.cfg, self.parameters, self.images, self.truths, self.training)
+            yield name, darknet.worker(self.cfg, self.parameters, (self.images, self.truths), self.training)
             return
 
         import torch

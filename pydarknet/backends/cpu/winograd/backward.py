@@ -1,0 +1,110 @@
+"""The gradient of the filters, by Winograd's algorithm."""
+
+from typing import Any
+
+import numpy as np
+
+from pydarknet.backends.cpu.filters import Shares, share_of
+from pydarknet.backends.cpu.kernel import Launch, Map, Task, kernel, offsets, pixel_at
+from pydarknet.backends.cpu.machine import LANES, LINE, NR
+from pydarknet.backends.cpu.tile import Walk, multiply_packed
+from pydarknet.backends.cpu.vector import (
+    load,
+    prefetch,
+)
+from pydarknet.backends.cpu.winograd.tiles import (
+    CHUNK,
+    FILTER_PLANE,
+    MOST_TILES,
+    Tiles,
+    corner_of,
+    cut,
+    divide_scratch,
+    input_plane_size,
+    needing,
+    output_plane_size,
+    row_or_zero,
+    scratch_size,
+    span,
+    transform_inputs,
+)
+from pydarknet.backends.cpu.winograd.transforms import apply_a, apply_gt, load_six, store_all
+from pydarknet.jit import Floats, scalar
+
+
+def gradient(lead: int, shares: Shares, x: np.ndarray, delta: np.ndarray, out: np.ndarray) -> Launch:
+    """One group. `out` is (copy, panel, channel × 9, NR)."""
+    plenty = delta[..., 0].size >= 16 * 32 * shares.copies  # for a block of 32 tiles in every copy
+    tiles = cut(delta, lead, CHUNK // 2, 3 * MOST_TILES // 4, shares.copies if plenty else 1)
+    walk = Walk(
+        offsets(np.arange(tiles.chunk)),
+        offsets(np.arange(tiles.most) * tiles.chunk),
+        offsets(np.arange(tiles.chunk) * NR),
+        False,
+    )
+    arguments = x, delta, tiles, walk, shares, out, out.strides[0] // 4
+    return _gradient(shares.tasks, *arguments, scratch=scratch_size(tiles, shares.channels))
+
+
+@kernel
+def _gradient(
+    task: Task, x: Map, delta: Map, tiles: Tiles, walk: Walk, shares: Shares, out: Floats, copy_step: int
+) -> None:
+    """Some input channels and panels of one copy, summed over that copy's blocks."""
+    copy, channel, first = share_of(shares, task.number)
+    channels = min(shares.channels, x.c - channel)
+    spare, sums, deltas, inputs = divide_scratch(tiles, task.scratch)
+    input_plane, output_plane = input_plane_size(tiles), output_plane_size(tiles)
+    for block in range(tiles.blocks * copy // shares.copies, tiles.blocks * (copy + 1) // shares.copies):
+        transform_inputs(x, channel, channels, tiles, block, spare, inputs)
+        start, count = span(tiles, block)
+        for column in range(first, min(first + shares.panels * NR, delta.c), NR):
+            width = min(NR, delta.c - column)
+            for t in range(count):
+                _transform_delta(
+                    delta, corner_of(tiles, start + t), column, spare, deltas + t * NR, output_plane
+                )
+            for c in range(0, channels, tiles.chunk):
+                height, raw = (
+                    min(tiles.chunk, channels - c),
+                    out + (copy * copy_step + (column * x.c + (channel + c) * NR) * 9),
+                )
+                for i in range(36):
+                    for line in range(i * height * NR // 4, (i + 1) * height * NR // 4, LINE):
+                        prefetch(raw + line)
+                    t, end = needing(tiles, block, i)
+                    a = inputs + ((c // tiles.chunk * 36 + i) * input_plane + t * tiles.chunk)
+                    b = deltas + (i * output_plane + t * NR)
+                    multiply_packed(sums + i * FILTER_PLANE, a, walk, b, height, width, end - t, False)
+                _add_filters(sums, height, width, spare, raw)
+
+
+@scalar
+def _transform_delta(delta: Map, corner: Any, column: int, spare: Floats, out: Floats, plane: int) -> None:
+    n, y, left = corner
+    for lane in range(0, NR, LANES):
+        for j in range(4):
+            at = pixel_at(delta, n, 0, left + j) + (column + lane)
+            some = delta.c - column - lane if left + j < delta.w else 0
+            top = row_or_zero(delta, at, y, some), row_or_zero(delta, at, y + 1, some)
+            bottom = row_or_zero(delta, at, y + 2, some), row_or_zero(delta, at, y + 3, some)
+            store_all(spare + j * LANES, 4 * LANES, apply_a(top[0], top[1], bottom[0], bottom[1]))
+        for i in range(6):
+            row = spare + 4 * i * LANES
+            line = apply_a(load(row), load(row + LANES), load(row + 2 * LANES), load(row + 3 * LANES))
+            store_all(out + (6 * i * plane + lane), plane, line)
+
+
+@scalar
+def _add_filters(sums: Floats, height: int, width: int, spare: Floats, raw: Floats) -> None:
+    for k in range(height):
+        for lane in range(0, width, LANES):
+            for j in range(6):
+                column = load_six(sums + (j * FILTER_PLANE + k * NR + lane), 6 * FILTER_PLANE)
+                store_all(spare + j * LANES, 6 * LANES, apply_gt(*column))
+            for i in range(3):
+                g, line = (
+                    raw + ((k * 9 + 3 * i) * NR + lane),
+                    apply_gt(*load_six(spare + 6 * i * LANES, LANES)),
+                )
+                store_all(g, NR, (load(g) + line[0], load(g + NR) + line[1], load(g + 2 * NR) + line[2]))

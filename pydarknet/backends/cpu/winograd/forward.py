@@ -1,0 +1,155 @@
+"""Winograd convolution. With its filters turned about, it also takes delta backward."""
+
+from typing import Any
+
+import numpy as np
+
+from pydarknet.activations import Activation
+from pydarknet.backends.cpu.filters import Layout
+from pydarknet.backends.cpu.finish import Finish, bias_at, finish_line, rectify
+from pydarknet.backends.cpu.kernel import Launch, Map, Task, ceil_div, kernel, offsets, pixel_at
+from pydarknet.backends.cpu.machine import L2, LANES, LINE, MR, NR
+from pydarknet.backends.cpu.tile import Walk, multiply_packed
+from pydarknet.backends.cpu.vector import (
+    is_given,
+    load,
+    load_some,
+    prefetch,
+    splat,
+    store,
+    store_some,
+)
+from pydarknet.backends.cpu.winograd.tiles import (
+    CHUNK,
+    FILTER_PLANE,
+    MOST_TILES,
+    Tiles,
+    corner_of,
+    cut,
+    divide_scratch,
+    input_plane_size,
+    needing,
+    output_plane_size,
+    scratch_size,
+    span,
+    transform_inputs,
+)
+from pydarknet.backends.cpu.winograd.transforms import apply_at, apply_g, load_six, prefetch_all, store_all
+from pydarknet.jit import Floats, scalar
+
+
+def convolve(
+    layout: Layout, lead: int, x: np.ndarray, filters: np.ndarray, how: Finish, threads: int
+) -> Launch:
+    """One group. `filters` is (panel, channel × 9, NR)."""
+    # Larger blocks transform the filters less often, but smaller ones can keep their inputs in L2 too.
+    cached = 3 * L2 // 4 // (36 * (layout.inputs + NR))
+    most = min(cached if cached >= 6 * MR else MOST_TILES, MOST_TILES)
+    for_each_thread = how.out[..., 0].size // 16 * layout.panels // (2 * threads)
+    chunk = min(CHUNK, ceil_div(layout.inputs, LINE) * LINE)
+    tiles = cut(how.out, lead, chunk, min(most, max(for_each_thread, 3 * MR)))
+    walk = Walk(
+        offsets(np.arange(tiles.most) * tiles.chunk),
+        offsets(np.arange(tiles.chunk)),
+        offsets(np.arange(tiles.most) * NR),
+        False,
+    )
+    return _convolve(
+        tiles.blocks * layout.panels,
+        x,
+        tiles,
+        walk,
+        filters,
+        how,
+        scratch=scratch_size(tiles, layout.inputs),
+    )
+
+
+@kernel
+def _convolve(task: Task, x: Map, tiles: Tiles, walk: Walk, filters: Floats, how: Finish) -> None:
+    """One panel of one block of tiles."""
+    panels = (how.out.c - 1) // NR + 1
+    block, column = task.number // panels, task.number % panels * NR
+    spare, transformed, outputs, inputs = divide_scratch(tiles, task.scratch)
+    if task.previous // panels != block:
+        transform_inputs(x, 0, x.c, tiles, block, spare, inputs)
+
+    (start, count), width = span(tiles, block), min(NR, how.out.c - column)
+    input_plane, output_plane = input_plane_size(tiles), output_plane_size(tiles)
+    for c in range(0, x.c, tiles.chunk):
+        depth, raw = min(tiles.chunk, x.c - c), filters + (column * x.c + c * NR) * 9
+        _transform_filters(raw, depth, transformed)
+        for i in range(36):
+            for line in range(i * depth * NR // 4, (i + 1) * depth * NR // 4, LINE):  # the next filters
+                prefetch(raw + (depth * 9 * NR + line))
+            sums, (first, end) = outputs + i * output_plane, needing(tiles, block, i)
+            if c == 0:
+                _clear(sums, first)
+                _clear(sums + end * NR, count - end)
+            a, b = (
+                inputs + ((c // tiles.chunk * 36 + i) * input_plane + first * tiles.chunk),
+                transformed + i * FILTER_PLANE,
+            )
+            multiply_packed(sums + first * NR, a, walk, b, end - first, width, depth, c > 0)
+    for t in range(count):
+        coming = corner_of(tiles, start + t + 1)
+        _prefetch_tile(how.out, coming, column)
+        if is_given(how.addend.data):
+            _prefetch_tile(how.addend, coming, column)
+        _finish_tile(outputs + t * NR, output_plane, corner_of(tiles, start + t), column, width, how, spare)
+
+
+@scalar
+def _clear(sums: Floats, rows: int) -> None:
+    for i in range(0, rows * NR, LANES):
+        store(sums + i, splat(0))
+
+
+@scalar
+def _prefetch_tile(x: Map, corner: Any, column: int) -> None:
+    """One panel of a tile is 16 short pieces, too far apart for the processor to foresee."""
+    n, top, left = corner
+    for i in range(4):
+        for line in range(0, NR, LINE):
+            prefetch_all(pixel_at(x, n, top + i, left) + (column + line), x.pixel, 4)
+
+
+@scalar
+def _transform_filters(raw: Floats, depth: int, out: Floats) -> None:
+    for k in range(depth):
+        for lane in range(0, NR, LANES):
+            g = raw + (k * 9 * NR + lane)
+            left = apply_g(load(g), load(g + 3 * NR), load(g + 6 * NR))
+            middle = apply_g(load(g + NR), load(g + 4 * NR), load(g + 7 * NR))
+            right = apply_g(load(g + 2 * NR), load(g + 5 * NR), load(g + 8 * NR))
+            for i in range(6):
+                store_all(
+                    out + (6 * i * FILTER_PLANE + k * NR + lane),
+                    FILTER_PLANE,
+                    apply_g(left[i], middle[i], right[i]),
+                )
+
+
+@scalar
+def _finish_tile(
+    sums: Floats, plane: int, corner: Any, column: int, width: int, how: Finish, spare: Floats
+) -> None:
+    n, top, left = corner
+    adds_now = is_given(how.addend.data) and how.activation == Activation.LINEAR
+    for lane in range(0, width, LANES):
+        for j in range(6):
+            store_all(spare + j * LANES, 6 * LANES, apply_at(*load_six(sums + (j * plane + lane), 6 * plane)))
+        c, count = column + lane, width - lane
+        bias = bias_at(how, c, count)
+        for i in range(min(4, how.out.h - top)):
+            line = apply_at(*load_six(spare + 6 * i * LANES, LANES))
+            addend, out = pixel_at(how.addend, n, top + i, left) + c, pixel_at(how.out, n, top + i, left) + c
+            for j in range(4):
+                if left + j < how.out.w:
+                    value = rectify(how, line[j] + bias)
+                    if adds_now:
+                        value += load_some(addend + j * how.addend.pixel, count)
+                    store_some(out + j * how.out.pixel, value, count)
+    if how.activation != Activation.LINEAR:
+        for y in range(top, min(top + 4, how.out.h)):
+            finish_line(how, n, y, left, min(4, how.out.w - left), column, column + width)
