@@ -232,7 +232,7 @@ def time_ours(
     def step() -> None:
         network.accumulate(images, truths)
         network.update(1e-9)
-        network.ops.to_host(network.store.states[0]["biases"])
+        network.ops.wait()
 
     return median_seconds(step if training else partial(network.forward, images), 0 if toy else 1), logits
 

@@ -41,6 +41,9 @@ class CupyOps(Ops):
             else:
                 super().write(out, array)
 
+    def wait(self) -> None:
+        self.card.wait()
+
     def free_bytes(self) -> int:
         return self.card.free_bytes()
 

@@ -54,6 +54,9 @@ class Card:
         """`out` is contiguous, and has the array's shape and type. A pinned array is read later, in turn."""
         out.set(array)
 
+    def wait(self) -> None:
+        self.selected.synchronize()
+
     def free_bytes(self) -> int:
         with self.selected:
             cupy.get_default_memory_pool().free_all_blocks()
@@ -63,7 +66,13 @@ class Card:
         """The source is compiled on first use, and CuPy keeps the result on disk."""
         if source not in self._modules:
             self._modules[source] = cupy.RawModule(code=source, options=OPTIONS)
-        self._modules[source].get_function(name)(grid, block, tuple(arguments))
+        try:
+            kernel = self._modules[source].get_function(name)
+        except cupy.cuda.compiler.CompileException as error:
+            raise DeviceError(
+                f"CUDA cannot build the kernel {name} for {self.description}: {error}"
+            ) from error
+        kernel(grid, block, tuple(arguments))
 
     def capture(self, run: Callable[[], None]) -> Callable[[], None]:
         """Record what `run` launches as a CUDA graph, and return the function that replays it.

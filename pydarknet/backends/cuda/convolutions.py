@@ -7,6 +7,7 @@ from these shapes. Channel counts such as 3 and 255 are given as they are, as Py
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import islice
 from types import ModuleType
@@ -34,7 +35,8 @@ BARRED = {
 def load_cudnn() -> ModuleType:
     """The frontend opens these libraries by bare name, which finds pip's copies only once they are loaded."""
     for name in "cudart", "nvrtc", "cublasLt", "cudnn":
-        load_nvidia_dynamic_lib(name)
+        with suppress(RuntimeError):  # the frontend has a search of its own, and says what it lacks
+            load_nvidia_dynamic_lib(name)
     import cudnn
 
     return cudnn

@@ -89,7 +89,7 @@ class Launcher:
         across = min(1 << (c // lanes - 1).bit_length(), 32)
         down = THREADS // across
         runs = math.ceil(n // subdivisions * h * w / (down * PIXELS_PER_THREAD))
-        grid = runs, math.ceil(c / (lanes * across)), subdivisions
+        grid = subdivisions, math.ceil(c / (lanes * across)), min(runs, 65535)  # only x may be longer
         self.card.launch(source, name, grid, (across, down, 1), values)
 
     def _convert(self, shape: Sequence[int], arguments: Sequence[Any]) -> tuple[str, int, list[Any]]:

@@ -93,6 +93,9 @@ class CudaOps(CupyOps):
     def combine(self, alpha: float, x: Array, beta: float, addend: Array, out: Array) -> None:
         self.launch.map("combine", out.shape, float(alpha), x, float(beta), addend, out)
 
+    def multiply(self, x: Array, factors: Array, addend: Array, out: Array) -> None:
+        self.launch.map("multiply", out.shape, x, factors, addend, out)
+
     def activate(self, activation: int, x: Array, terms: Array, addend: Array, out: Array) -> None:
         gain, shift = (None, None) if terms is None else (terms[:, GAIN], terms[:, SHIFT])
         images = len(x) if terms is None else len(x) // len(terms)
@@ -108,6 +111,9 @@ class CudaOps(CupyOps):
 
     # Convolution. Filters are channels-last too, in both directions. They have the type of the maps.
 
+    def algorithm(self, conv: Convolution) -> str:
+        return "cuDNN"
+
     def new_filters(self, conv: Convolution, backward: bool) -> Array:
         filters, channels, size, _ = conv.weight_shape
         return self.zeros((filters, size, size, channels), self.map_dtype)
@@ -121,9 +127,7 @@ class CudaOps(CupyOps):
         if gain is None:
             self.copy(weights.transpose(0, 2, 3, 1), out)
         else:
-            self.launch.map(
-                "multiply", out.shape, weights.transpose(0, 2, 3, 1), gain[:, None, None, None], out
-            )
+            self.multiply(weights.transpose(0, 2, 3, 1), gain[:, None, None, None], None, out)
 
     def collect_gradient(self, conv: Convolution, gradient: Array, updates: Array) -> None:
         self.combine(1.0, gradient.transpose(0, 3, 1, 2), 1.0, updates, updates)

@@ -86,6 +86,9 @@ class HostCard:
         assert (out.shape, out.dtype, out.flags.c_contiguous) == (array.shape, array.dtype, True)
         out[...] = array
 
+    def wait(self):
+        pass
+
     def free_bytes(self):
         return self.memory
 

@@ -8,6 +8,8 @@ YOLO = f"[yolo]\nclasses={CLASSES}\nnum=3\nanchors=3,4, 7,6, 11,12\nmask={{mask}
 HEADS = {
     "yolov3": YOLO + "truth_thresh=.6\nloss=yolov3\n",
     "yolov4": YOLO + "truth_thresh=.6\niou_loss=ciou\niou_thresh=.2\nscale_x_y=1.1\ncounters_per_class=3,5\n",
+    "yolov4-smooth": YOLO + "iou_loss=giou\nobjectness_smooth=1\nlabel_smooth_eps=.1\nmax_delta=2\n",
+    "yolov4-focal": YOLO + "loss=yolov4\nfocal_loss=1\nnew_coords=1\niou_normalizer=.5\n",
     "region": f"[region]\nclasses={CLASSES}\nnum={{num}}\nanchors={{anchors}}\nsoftmax=1\nrescore=1\n",
     "yolov5": YOLO + "loss=yolov5\n",
 }
@@ -21,6 +23,7 @@ def write_cfg(folder, head="yolov3", options=""):
     smooth = (
         ("elu", "tanh") if head == "region" else ("mish", "swish")
     )  # the latter select the fork's dialect
+    last = "logistic" if "new_coords" in HEADS[head] else "linear"
     sections = [
         f"[net]\nwidth={SIDE}\nheight={SIDE}\nchannels=3\nbatch={BATCH}\nsubdivisions={SUBDIVISIONS}\n{options}\n",
         convolution(8, 3),
@@ -32,13 +35,13 @@ def write_cfg(folder, head="yolov3", options=""):
         "[maxpool]\nsize=3\nstride=1\n",
         "[route]\nlayers=-1,-2\n",
         "[dropout]\nprobability=.15\n",  # 8
-        convolution(2 * (5 + CLASSES), 1, "linear", ""),
+        convolution(2 * (5 + CLASSES), 1, last, ""),
         HEADS[head].format(mask="1,2", num=2, anchors="1,2, 3,2"),
         "[route]\nlayers=8\n",
         convolution(5, 1, "logistic", ""),
         "[upsample]\nstride=2\n",
         "[route]\nlayers=-1,4\n",
-        convolution(5 + CLASSES, 3, "linear", ""),
+        convolution(5 + CLASSES, 3, last, ""),
         HEADS[head].format(mask="0", num=1, anchors="3,3"),
     ]
     path = folder / "net.cfg"

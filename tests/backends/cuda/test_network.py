@@ -5,7 +5,7 @@ import logging
 import numpy as np
 import pytest
 from backends.cuda.cards import CARDS, open_card
-from backends.cuda.nets import HEADS, SUBDIVISIONS, make_batch, write_cfg
+from backends.cuda.nets import HEADS, SUBDIVISIONS, convolution, make_batch, write_cfg
 
 from pydarknet.architecture import Architecture
 from pydarknet.backends.cuda.arrays import CupyOps
@@ -71,7 +71,8 @@ def test_the_reference_runs_on_the_cards_arrays(cuda, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("card", "precision", "bits"), [("kernels-on-host", "bf16", 7), ("on-gpu", "bf16", 7), ("on-gpu", "tf32", 10)]
+    ("card", "precision", "bits"),
+    [("kernels-on-host", "bf16", 7), ("on-gpu", "bf16", 7), ("on-gpu", "tf32", 10)],
 )
 def test_a_lower_precision_differs_by_a_few_of_its_roundings(card, precision, bits, tmp_path):
     """The net is smooth but for its pools, since rounding moves an input to the other side of a kink."""
@@ -164,3 +165,27 @@ def test_nccl_takes_part_in_an_update(card, tmp_path):
         net.accumulate(*make_batch(0))
         net.update(0.001)
     assert_close(*(net.store.to_host()[0]["weights"] for net in (network, alone)), 1e-5)
+
+
+def test_the_rarer_layers_equal_the_reference(cuda, tmp_path):
+    cfg = write_cfg(tmp_path)
+    rarer = [
+        convolution(8, 1, "logistic"),
+        "[sam]\nfrom=-2\n",
+        "[avgpool]\n",
+        "[scale_channels]\nfrom=-2\n",
+        convolution(1, 1, "logistic"),
+        "[scale_channels]\nfrom=-2\nscale_wh=1\n",
+        "[reorg]\nstride=2\n",
+        "[upsample]\nstride=2\n",
+    ]
+    before, last, after = cfg.read_text().rpartition("[convolutional]")
+    cfg.write_text("".join([before, convolution(8, 1), *rarer, last, after]))
+    assert_trains_as_the_reference(cfg, cuda, 1e-4)
+
+
+def test_a_pool_over_more_images_than_a_grid_has_rows(cuda):
+    """[scale_channels] with scale_wh=1 takes each pixel for an image."""
+    x, out = np.random.default_rng(0).random((2**16, 1, 2, 1), np.float32), cuda.zeros((2**16, 1, 1, 1))
+    cuda.avgpool(cuda.from_host(x), out)
+    assert_close(cuda.to_host(out), x.mean(axis=2, keepdims=True), 1e-6)

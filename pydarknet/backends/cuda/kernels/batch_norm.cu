@@ -15,7 +15,7 @@ __device__ inline float deviation(Norm norm, float variance) { return sqrtf(vari
 __device__ inline Place row_of(unsigned subdivision, unsigned row, unsigned c) { return {0, subdivision, row, c}; }
 
 // add(at, first, second) adds one pixel's part to two sums. `shape` is that of one subdivision.
-// The grid is (runs of pixels, runs of channels, subdivisions), and a block is (packs, pixels), with
+// The grid is (subdivisions, runs of channels, runs of pixels), and a block is (packs, pixels), with
 // at most THREADS / LANES packs. A thread adds a few dozen floats, and all beyond that is in double.
 template <class Add> __device__ inline void sum_channels(Shape shape, double* sums, Add add) {
     __shared__ Pack parts[2][THREADS];
@@ -23,9 +23,9 @@ template <class Add> __device__ inline void sum_channels(Shape shape, double* su
     unsigned pixels = c < shape.c ? shape.n * shape.h * shape.w : 0;
     Pack first = {}, second = {};
 #pragma unroll 4
-    for (unsigned pixel = blockIdx.x * blockDim.y + threadIdx.y; pixel < pixels; pixel += gridDim.x * blockDim.y) {
+    for (unsigned pixel = blockIdx.z * blockDim.y + threadIdx.y; pixel < pixels; pixel += gridDim.z * blockDim.y) {
         unsigned row = pixel / shape.w;
-        add(Place{blockIdx.z * shape.n + row / shape.h, row % shape.h, pixel % shape.w, c}, first, second);
+        add(Place{blockIdx.x * shape.n + row / shape.h, row % shape.h, pixel % shape.w, c}, first, second);
     }
 
     unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;
@@ -37,7 +37,7 @@ template <class Add> __device__ inline void sum_channels(Shape shape, double* su
         double total = 0;
         for (unsigned y = 0; y < blockDim.y; ++y)
             total += parts[which][y * blockDim.x + thread / LANES].lane[thread % LANES];
-        atomicAdd(&sums[(blockIdx.z * 2 + which) * shape.c + first_channel + thread], total);
+        atomicAdd(&sums[(blockIdx.x * 2 + which) * shape.c + first_channel + thread], total);
     }
 }
 
@@ -59,7 +59,7 @@ KERNEL scale_sums(Shape shape, float scale, const double* sums, View addend, Vie
 // Values are measured from the subdivision's first pixel, so that a large mean does not swamp the variance.
 KERNEL sum_moments(Shape shape, View x, double* sums) {
     sum_channels(shape, sums, [&](Place at, Pack& total, Pack& squares) {
-        Pack value = x.load(at), origin = x.load(Place{blockIdx.z * shape.n, 0, 0, at.c});
+        Pack value = x.load(at), origin = x.load(Place{blockIdx.x * shape.n, 0, 0, at.c});
         EACH_LANE {
             float distance = value.lane[i] - origin.lane[i];
             total.lane[i] += distance;
@@ -117,7 +117,7 @@ __device__ inline Inner go_inside(int activation, unsigned subdivision, View x, 
 
 KERNEL sum_deltas(Shape shape, int activation, View x, View terms, View delta, double* sums) {
     sum_channels(shape, sums, [&](Place at, Pack& total, Pack& moment) {
-        Inner inner = go_inside(activation, blockIdx.z, x, terms, delta, at);
+        Inner inner = go_inside(activation, blockIdx.x, x, terms, delta, at);
         EACH_LANE {
             total.lane[i] += inner.delta.lane[i];
             moment.lane[i] += inner.delta.lane[i] * inner.centred.lane[i];

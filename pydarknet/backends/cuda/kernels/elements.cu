@@ -22,11 +22,11 @@ KERNEL combine(Shape shape, float alpha, View x, float beta, View addend, View o
     out.store(at, value);
 }
 
-KERNEL multiply(Shape shape, View x, View factor, View out) {
+KERNEL multiply(Shape shape, View x, View factor, View addend, View out) {
     FIND_PLACE(shape);
     Pack value = x.load(at), by = factor.load(at);
     EACH_LANE value.lane[i] *= by.lane[i];
-    out.store(at, value);
+    finish(value, addend, out, at);
 }
 
 // out = activation(gain * x + shift) + addend: batch norm, the activation and a shortcut in one pass.
