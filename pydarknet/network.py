@@ -198,6 +198,7 @@ class Network:
         """About what training would take, beyond the parameters themselves."""
         shapes = (shape for layer in self.architecture.layers for shape in layer.parameter_shapes().values())
         copies = 6 if self.settings.adam else 4  # filters packed both ways, the gradient, and the optimiser's
+        copies += bool(self.settings.ema_alpha)
         size = Shape(height, width, self.settings.channels)
         return 4 * copies * sum(map(math.prod, shapes)) + self._subdivision_bytes(size, subdivisions)
 
