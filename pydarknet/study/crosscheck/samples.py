@@ -15,7 +15,7 @@ Batch = tuple[np.ndarray, list[np.ndarray]]
 
 
 def lively_parameters(architecture: Architecture, seed: int) -> Parameters:
-    """Random parameters under which every layer's output stays near 1 in size.
+    """Random parameters under which no layer's output dies or overflows.
 
     C's own start will not do: its rolling variance is 0, so inference overflows in a few layers.
     Here each layer's weights are scaled to the mean square that its input is expected to have.
