@@ -73,7 +73,8 @@ def varied_net(seed, for_training=False):
         any_conv(7) + any_conv(7) + shortcut(-2, alpha=0.7, beta=-0.4),
         any_conv(5) + any_conv(pick(3, 9)) + shortcut(-2, beta=0.8, **alpha),
         any_conv(5) + section("upsample", stride=2) + any_conv(7, 3, stride=2) + shortcut(-2),
-        any_conv(5) + section("upsample", stride=3, scale=0.5) + shortcut(-2) + section("upsample", stride=-3, scale=0.2),
+        any_conv(5) + section("upsample", stride=3, scale=0.5) + shortcut(-2)
+        + section("upsample", stride=-3, scale=0.2),
         any_conv(15) + any_conv(15, 3, groups=15) + any_conv(9, groups=3),
         any_conv(size=2, pad=0, padding=1) + any_conv(size=4, pad=0, padding=1),
         any_conv(size=3, pad=0) + any_conv(size=3, pad=0, padding=2),
