@@ -13,7 +13,7 @@ from pydarknet.errors import CfgError, DarknetError, DataError, DeviceError, Tra
 
 if TYPE_CHECKING:
     from pydarknet import loss
-    from pydarknet.api import Detection, Model, load_network
+    from pydarknet.api import Detection, Model, Report, draw_detections, load_network, train
 
 __all__ = [
     "CfgError",
@@ -22,10 +22,13 @@ __all__ = [
     "Detection",
     "DeviceError",
     "Model",
+    "Report",
     "TrainingError",
     "WeightsError",
+    "draw_detections",
     "load_network",
     "loss",
+    "train",
 ]
 
 

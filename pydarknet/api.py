@@ -1,23 +1,29 @@
-"""The Python interface: a network that can also detect and take training steps."""
+"""The Python interface: a network that can also detect and take training steps, and whole training runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import overload
 
 import numpy as np
 
 from pydarknet.architecture import Architecture
+from pydarknet.detection.draw import draw_detections
 from pydarknet.detection.find import Detection, find_objects
 from pydarknet.detection.names import names_in
 from pydarknet.detection.pictures import Source, prepare, read_ahead
 from pydarknet.dialect import Dialect
 from pydarknet.errors import CfgError, WeightsError
+from pydarknet.formats.data import read_data
 from pydarknet.formats.files import StrPath, find_file
 from pydarknet.network import Network
 from pydarknet.parameters import Parameters
+from pydarknet.training import loop
+from pydarknet.training.loop import Report
+from pydarknet.training.run import open_run
 from pydarknet.training.step import Step, commit_step
+from pydarknet.training.validation import Validating
 
-__all__ = ["Detection", "Model", "load_network"]
+__all__ = ["Detection", "Model", "Report", "draw_detections", "load_network", "train"]
 
 
 class Model(Network):
@@ -99,3 +105,42 @@ def load_network(
     model.names = labels
     model.backbone = None if complete else weights
     return model
+
+
+def train(
+    data: StrPath,
+    cfg: StrPath,
+    weights: StrPath | None = None,
+    *,
+    callback: Callable[[Report], object] = lambda report: None,
+    validate: bool = False,
+    clear: bool = False,
+    seed: int | None = None,
+    device: str = "auto",
+    dialect: str = "auto",
+    threads: int | None = None,
+    precision: str = "tf32",
+) -> Path:
+    """Do what `pydarknet detector train` does, and return the path of the final weights.
+
+    callback  is given a Report after each iteration. To stop early, raise `StopIteration` in it: a
+              checkpoint is then saved, and its path is returned
+    validate  as `-map`: measure mAP and loss on the `valid` list, and keep NAME_best.weights
+    """
+    with open_run(
+        read_data(find_file(data)),
+        find_file(cfg),
+        None if weights is None else Path(weights),
+        clear=clear,
+        seed=seed,
+        dialect=dialect,
+        device=device,
+        threads=threads,
+        precision=precision,
+        validating=Validating() if validate else None,
+    ) as run:
+        try:
+            return loop.train(run, callback)
+        except StopIteration:
+            assert run.checkpoints.latest is not None
+            return run.checkpoints.latest

@@ -29,6 +29,8 @@ class Dialect:
     loss: str = "yolov3"  # the default of [yolo] loss
     letterbox: bool = True  # keep a picture's aspect at detection; otherwise stretch it
     thresh: float = 0.5  # the default of -thresh
+    valid_thresh: float = 0.005  # the least score that `detector valid` writes
+    valid_nms: float = 0.45  # and the overlap above which it suppresses
     dropout: float = 0.5  # the default of [dropout] probability
     backup_suffix: str = ".backup"  # the checkpoint that training keeps replacing
     random_sides: range | None = range(320, 608 + 1, 32)  # random=1's squares; None scales the cfg's size
@@ -57,6 +59,8 @@ ALEXEYAB = Dialect(
     loss="yolov4",
     letterbox=False,
     thresh=0.25,
+    valid_thresh=0.001,
+    valid_nms=0.6,
     dropout=0.2,
     backup_suffix="_last.weights",
     random_sides=None,

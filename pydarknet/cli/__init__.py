@@ -29,6 +29,9 @@ COMMANDS = {
     "detector check": ("detector_check", "report every problem in a data set"),
     "detector test": ("detector_test", "find objects in images, named as in a .data file"),
     "detector map": ("detector_map", "measure mean average precision on the validation images"),
+    "detector valid": ("detector_valid", "write detections as VOC or COCO result files"),
+    "detector recall": ("detector_recall", "measure how many labelled boxes get a proposal"),
+    "detector demo": ("detector_demo", "find objects in a video, or from a camera"),
     "detect": ("detect", "find objects in images, with no .data file"),
     "partial": ("partial", "keep the first layers of a weights file, as a backbone"),
     "average": ("average", "average several weights files"),
@@ -46,7 +49,7 @@ C_COMMANDS = """
     mkimg nightmare normalize oneoff oneoff2 ops print regressor rescale reset rgbgr rnn segmenter
     statistics super tag test vid visualize voxel writing yolo
 """
-C_DETECTOR_COMMANDS = "calc_anchors demo draw recall valid valid2"
+C_DETECTOR_COMMANDS = "calc_anchors demo draw map recall test train valid valid2"
 
 USAGE_ERROR = 2
 

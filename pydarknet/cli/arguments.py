@@ -12,7 +12,7 @@ FILES = {
     "data": "the .data file, which names the image lists and the classes",
     "cfg": "the network; a bare name is looked for in ./, in ./cfg/, then among the bundled cfgs",
     "weights": "the .weights file",
-    "image": "the image; without it, names are read from standard input, one to a line",
+    "image": "an image or a folder of them; without it, names are read from standard input, one to a line",
 }
 
 
@@ -50,6 +50,12 @@ class Parser(argparse.ArgumentParser):
         flag("-nogpu", dest="device", action="store_const", const="cpu", help="the same as -device cpu")
         flag("-threads", type=at_least(1), metavar="N", help="CPU threads (default: every core available)")
         flag("-dont_show", action="store_true", help="accepted for the fork's sake; no window is opened")
+
+    def add_detector_flags(self) -> None:
+        """For a command that runs a trained detector on images."""
+        self.add_argument("-letter_box", action="store_true", help="keep the images' aspect, in any dialect")
+        self.add_network_flags()
+        self.add_precision_flag()
 
     def add_precision_flag(self, default: str = "fp32") -> None:
         about = f"on a GPU: fp32, or the faster tf32 or bf16 (default: {default})"

@@ -4,7 +4,8 @@ import argparse
 import logging
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,10 +13,15 @@ from pydarknet.cli.arguments import Parser, fraction
 from pydarknet.errors import DataError
 
 if TYPE_CHECKING:
+    from pydarknet.detection.find import Found
+    from pydarknet.detection.pictures import Picture
     from pydarknet.formats.data import DataFile
     from pydarknet.network import Network
 
 log = logging.getLogger("pydarknet")
+
+# An image's path, what gives its picture, and where to draw its detections.
+Task = tuple[Path, Callable[[], "Picture"], Path]
 
 
 def add_arguments(parser: Parser) -> None:
@@ -23,52 +29,81 @@ def add_arguments(parser: Parser) -> None:
     parser.add_file("weights")
     parser.add_file("image", optional=True)
     flag = parser.add_argument
-    flag(
-        "-thresh", type=fraction, metavar="P", help="the least confidence to report (default: the dialect's)"
-    )
-    flag(
-        "-out", default="predictions", metavar="NAME", help="the picture to write (default: predictions.jpg)"
-    )
-    parser.add_network_flags()
-    parser.add_precision_flag()
+    about = "the picture to write, or for a folder the folder (default: predictions); or NAME.json"
+    flag("-out", default="predictions", metavar="NAME", help=about)
+    flag("-save_labels", action="store_true", help="write a label file for each image that has none")
+    add_detection_flags(parser)
+
+
+def add_detection_flags(parser: Parser) -> None:
+    flag = parser.add_argument
+    flag("-thresh", type=fraction, metavar="P", help="the least confidence shown (default: the dialect's)")
+    flag("-ext_output", action="store_true", help="print each box, in pixels")
+    parser.add_detector_flags()
+
+
+def thresh_and_letterbox(args: argparse.Namespace, network: "Network") -> tuple[float, bool]:
+    thresh = network.dialect.thresh if args.thresh is None else args.thresh
+    return thresh, args.letter_box or network.dialect.letterbox
+
+
+def object_lines(found: "Found", names: Sequence[str], with_boxes: bool) -> Iterator[str]:
+    """As in the fork, a box may pass the image's edge."""
+    boxes = found.boxes * (found.width, found.height, found.width, found.height)
+    for (class_id, score, _), (x, y, w, h) in zip(found.rows(), boxes.tolist(), strict=True):
+        box = f"\t(left_x: {x - w / 2:z4.0f}   top_y: {y - h / 2:z4.0f}   width: {w:4.0f}   height: {h:4.0f})"
+        yield f"{names[class_id]}: {score:.0%}{box if with_boxes else ''}"
 
 
 def run(args: argparse.Namespace, data: "DataFile | None" = None) -> int:
     from pydarknet.cli.loading import load_detector
+    from pydarknet.detection.find import find_objects
+    from pydarknet.detection.outputs import Outputs
 
     network, names = load_detector(args, data)
-    if args.image:
-        _detect(network, names, args.image, args)
-        return 0
+    thresh, letterbox = thresh_and_letterbox(args, network)
+    is_folder = args.image is not None and args.image.is_dir()
     status = 0
-    for path in _typed_paths():
-        try:
-            _detect(network, names, path, args)
-        except DataError as error:  # one mistyped name should not cost the loaded network
-            log.error("%s", error)
-            status = 1
+    with Outputs(args.out, names, is_folder=is_folder, save_labels=args.save_labels) as outputs:
+        tasks = _folder_tasks if is_folder else _single_tasks
+        for path, read, target in tasks(args.image, outputs.pictures, network, letterbox):
+            try:
+                picture = read()
+            except DataError as error:  # one bad file should not cost the loaded network
+                if args.image and not is_folder:
+                    raise
+                log.error("%s", error)
+                status = 1
+                continue
+            started = time.perf_counter()
+            found = find_objects(network, picture, thresh)
+            heading = f"{path}: Predicted in {time.perf_counter() - started:f} seconds."
+            print("\n".join([heading, *object_lines(found, names, args.ext_output)]))
+            outputs.add(path, picture.image, found, target)
     return status
 
 
-def _detect(network: "Network", names: list[str], path: Path, args: argparse.Namespace) -> None:
-    from pydarknet.data.images import write_image
-    from pydarknet.detection.draw import draw_detections
-    from pydarknet.detection.find import find_objects
+def _single_tasks(image: Path | None, target: Path, network: "Network", letterbox: bool) -> Iterator[Task]:
+    """Nothing is read ahead, since the next name may wait for this one's answer."""
     from pydarknet.detection.pictures import prepare
 
-    picture = prepare(path, network.settings, network.dialect.letterbox)
-    started = time.perf_counter()
-    found = find_objects(network, picture, network.dialect.thresh if args.thresh is None else args.thresh)
-    print(f"{path}: Predicted in {time.perf_counter() - started:f} seconds.")
-    detections = found.detections(names)
-    for detection in detections:
-        print(f"{detection.name}: {detection.confidence:.0%}")
+    def read(path: Path) -> "Picture":
+        picture = prepare(path, network.settings, letterbox)
+        if target.exists() and target.samefile(path):
+            raise DataError(f"the picture of detections would replace {path} itself; give -out another name")
+        return picture
 
-    out = Path(args.out if args.out.lower().endswith((".jpg", ".jpeg", ".png")) else f"{args.out}.jpg")
-    if out.exists() and out.samefile(path):
-        raise DataError(f"the picture of detections would replace {path} itself; give -out another name")
-    write_image(out, draw_detections(picture.image, detections))
-    log.info("Saved %s", out)
+    for path in [image] if image else _typed_paths():
+        yield path, partial(read, path), target
+
+
+def _folder_tasks(folder: Path, out: Path, network: "Network", letterbox: bool) -> Iterator[Task]:
+    from pydarknet.detection.outputs import pictures_for
+    from pydarknet.detection.pictures import read_ahead
+
+    targets = pictures_for(folder, out)
+    for path, pending in zip(targets, read_ahead(targets, network.settings, letterbox), strict=True):
+        yield path, pending.result, targets[path]
 
 
 def _typed_paths() -> Iterator[Path]:

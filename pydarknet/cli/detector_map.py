@@ -4,11 +4,11 @@ import argparse
 import logging
 from typing import TYPE_CHECKING
 
-from pydarknet.cli.arguments import Parser, at_least, fraction
+from pydarknet.cli.arguments import Parser, at_least, fraction, require_extra
 from pydarknet.cli.console import progress_bar
-from pydarknet.errors import DataError
 
 if TYPE_CHECKING:
+    from pydarknet.data.dataset import Dataset
     from pydarknet.detection.evaluate import Evaluation
 
 log = logging.getLogger("pydarknet")
@@ -21,9 +21,8 @@ def add_arguments(parser: Parser) -> None:
     flag("-iou_thresh", type=fraction, default=0.5, metavar="IOU", help="a match's overlap (default: 0.5)")
     flag("-points", type=points, default=0, metavar="N", help="11 for VOC 2007, 101 for COCO, 0 for the area")
     flag("-thresh", type=fraction, default=0.25, metavar="P", help="for TP, FP and FN only (default: 0.25)")
-    flag("-letter_box", action="store_true", help="keep the images' aspect, whatever the dialect does")
-    parser.add_network_flags()
-    parser.add_precision_flag()
+    flag("-coco", action="store_true", help="also give AP50:95 and COCO's other figures")
+    parser.add_detector_flags()
 
 
 def points(text: str) -> int:
@@ -32,18 +31,18 @@ def points(text: str) -> int:
 
 def run(args: argparse.Namespace) -> None:
     from pydarknet.cli.loading import load_detector
-    from pydarknet.data.dataset import scan
-    from pydarknet.detection.evaluate import evaluate
+    from pydarknet.detection.evaluate import evaluate, scan_validation
     from pydarknet.formats.data import read_data
-    from pydarknet.formats.files import find_file
+    from pydarknet.formats.files import find_file, make_folder
 
+    if args.coco:
+        require_extra("coco", module="faster_coco_eval", purpose="-coco")
     data = read_data(find_file(args.data))
-    if data.valid is None:
-        raise DataError(f"{data.path} does not say what to measure on; add a line such as valid = valid.txt")
+    data.require("valid")
     network, names = load_detector(args, data)
-    dataset = scan(data.valid, len(names))
+    dataset, difficult = scan_validation(data, len(names))
     log.info("%s", dataset.summary(names))
-    difficult = scan(data.difficult, len(names), labels_only=True) if data.difficult else None
+    make_folder(data.results)
     letterbox = args.letter_box or network.dialect.letterbox
     log.info("Images are %s", "letterboxed" if letterbox else "stretched")
     with progress_bar("Detecting", len(dataset)) as advance:
@@ -56,6 +55,22 @@ def run(args: argparse.Namespace) -> None:
             advance=advance,
         )
     _print_evaluation(evaluation, names, args)
+    if args.coco:
+        _print_coco(evaluation, dataset, difficult)
+
+    from pydarknet.detection.plots import write_curves  # matplotlib is slow to import: the figures go first
+
+    picture = data.results / f"{args.weights.stem}_pr.png"
+    write_curves(picture, evaluation, names, args.iou_thresh, args.points)
+    log.info("Saved the precision-recall curves as %s", picture)
+
+
+def _print_coco(evaluation: "Evaluation", dataset: "Dataset", difficult: "Dataset | None") -> None:
+    from pydarknet.detection.coco import coco_figures
+
+    print("\n By COCO's rules:")
+    for name, value in coco_figures(evaluation.findings, dataset, difficult).items():
+        print(f"  {name:9} = {'no such boxes' if value is None else f'{100 * value:.2f} %'}")
 
 
 def _print_evaluation(evaluation: "Evaluation", names: list[str], args: argparse.Namespace) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydarknet.cli import mpiexec
-from pydarknet.cli.arguments import Parser, at_least
+from pydarknet.cli.arguments import Parser, at_least, fraction
 from pydarknet.cli.console import progress_bar
 from pydarknet.errors import DarknetError
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pydarknet.training.loop import Report
     from pydarknet.training.ranks import Ranks
     from pydarknet.training.run import Run
+    from pydarknet.training.validation import Validation
 
 log = logging.getLogger("pydarknet")
 
@@ -31,6 +32,10 @@ def add_arguments(parser: Parser) -> None:
     flag = parser.add_argument
     flag("-clear", action="store_true", help="start at iteration 0, whatever the weights have seen")
     flag("-seed", type=at_least(0), metavar="N", help="fixes the whole run (default: picked, and printed)")
+    flag("-map", action="store_true", help="measure mAP on the way, and keep the best weights")
+    flag("-mAP_epochs", type=at_least(1), default=4, metavar="N", help="how often -map does so (default: 4)")
+    flag("-iou_thresh", type=fraction, default=0.5, metavar="IOU", help="a match's overlap (default: 0.5)")
+    flag("-show_imgs", action="store_true", help="save the first augmented images, with their boxes")
     flag("-verbose", action="store_true", help="print Region lines per subdivision, and loading times")
     parser.add_network_flags()
     parser.add_precision_flag("tf32")
@@ -66,15 +71,20 @@ def _open_and_train(args: argparse.Namespace, ranks: "Ranks") -> None:
     from pydarknet.training.interrupts import Interrupted
     from pydarknet.training.loop import train
     from pydarknet.training.run import open_run
+    from pydarknet.training.samples import save_samples
+    from pydarknet.training.validation import Validating
 
     data, cfg = read_data(find_file(args.data)), find_file(args.cfg)
     names = "clear", "seed", "dialect", "device", "threads", "precision", "gpus"
     options = {name: getattr(args, name) for name in names}
-    with open_run(data, cfg, args.weights, ranks=ranks, **options) as training:
+    validating = Validating(args.mAP_epochs, args.iou_thresh) if args.map else None
+    with open_run(data, cfg, args.weights, ranks=ranks, validating=validating, **options) as training:
         if not ranks.leads:
             log.setLevel(logging.WARNING)  # an image may be unreadable on this machine alone
             train(training)
             return
+        if args.show_imgs:
+            log.info("Saved augmented images in %s", save_samples(training))
         try:
             _train(training, args.verbose)
         except Interrupted as stop:
@@ -106,11 +116,23 @@ def _train(training: "Run", verbose: bool) -> None:
             lines.append(f"Loaded: {report.waited:f} seconds")
         for heads in report.step.figures if verbose else [report.step.heads]:
             lines += map(region_line, heads)
-        print("\n".join([*lines, iteration_line(report, settings.batch)]))
+        lines.append(iteration_line(report, settings.batch))
+        if report.validation and training.validator:
+            lines += _validation_lines(report.validation, training.validator.iou_thresh)
+        print("\n".join(lines))
         advance()
 
     with progress_bar("Training", settings.max_batches, network.iteration, settings.batch) as advance:
         train(training, show)
+
+
+def _validation_lines(validation: "Validation", iou_thresh: float) -> list[str]:
+    """The fork's lines, and the loss."""
+    return [
+        f" mean_average_precision (mAP@{iou_thresh:.2f}) = {validation.mean_ap:f}",
+        f" validation loss = {validation.loss:f}",
+        *["New best mAP!"] * validation.is_best,
+    ]
 
 
 def region_line(head: "Figures") -> str:

@@ -71,7 +71,7 @@ def _pixels_in_header(path: Path) -> int:
 
 def write_image(path: StrPath, rgb: np.ndarray) -> None:
     """Save an (H, W, 3) or (H, W, 1) uint8 image, in the format that the suffix names."""
-    bgr = np.ascontiguousarray(rgb[:, :, ::-1])
+    bgr = rgb if rgb.shape[2] == 1 else cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)
     try:
         done, encoded = cv2.imencode(Path(path).suffix, bgr)
     except cv2.error:
@@ -80,7 +80,7 @@ def write_image(path: StrPath, rgb: np.ndarray) -> None:
         raise DataError(
             f"cannot write {path}: that format is unknown or cannot hold the image; use .jpg or .png"
         )
-    with atomic_write(path) as file:
+    with atomic_write(path, sync=False) as file:
         file.write(encoded.data)
 
 

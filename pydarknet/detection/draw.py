@@ -3,13 +3,14 @@
 import colorsys
 import logging
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from pydarknet.detection.find import Detection
+from pydarknet.detection.pictures import Source, as_image
 
 log = logging.getLogger("pydarknet")
 
@@ -17,34 +18,61 @@ GOLDEN_RATIO = 0.618034  # steps of this size round the colour wheel keep near c
 SMALLEST_TEXT = 12  # pixels
 
 
-def draw_detections(image: np.ndarray, detections: Sequence[Detection]) -> np.ndarray:
-    """A copy of the (H, W, C) uint8 image, in RGB, with the most confident detections on top."""
-    canvas = Image.fromarray(image[:, :, 0] if image.shape[2] == 1 else image).convert("RGB")
-    pen = ImageDraw.Draw(canvas)
-    size = max(SMALLEST_TEXT, max(canvas.size) // 45)
+def draw_detections(
+    image: Source, detections: Sequence[Detection], *, confidences: bool = True
+) -> np.ndarray:
+    """A copy of the image as (H, W, 3) uint8 RGB, with the most confident detections on top.
+
+    The image is a path, or an array as `detect` takes it.
+    """
+    canvas = _new_canvas(image)
+    size = max(SMALLEST_TEXT, max(canvas.shape) // 45)
     ranked = sorted(detections, key=lambda detection: detection.confidence)
     for detection in ranked:
-        pen.rectangle(detection.box, outline=class_colour(detection.class_id), width=size // 6)
+        _draw_box(canvas, detection, size // 6)
     for detection in ranked:
-        _draw_label(pen, detection, size, canvas.width)
-    return np.asarray(canvas)
+        text = f"{detection.name} {detection.confidence:.0%}" if confidences else detection.name
+        _paste_label(canvas, _label(text, detection.name, detection.class_id, size), detection)
+    return canvas
 
 
+@cache
 def class_colour(class_id: int) -> tuple[int, ...]:
     """A colour light enough to carry black text."""
     return tuple(round(255 * value) for value in colorsys.hsv_to_rgb(class_id * GOLDEN_RATIO % 1, 0.6, 1))
 
 
-def _draw_label(pen: ImageDraw.ImageDraw, detection: Detection, size: int, image_width: int) -> None:
+def _new_canvas(image: Source) -> np.ndarray:
+    if isinstance(image, np.ndarray) and image.shape[2:] == (1,):
+        image = image[:, :, 0]
+    pixels = as_image(image, channels=3)
+    return pixels.copy() if pixels.dtype == np.uint8 else np.rint(pixels * 255).astype(np.uint8)
+
+
+def _draw_box(canvas: np.ndarray, detection: Detection, width: int) -> None:
+    """The outline lies inside the box."""
+    left, top, right, bottom = (max(int(edge), 0) for edge in detection.box)
+    inside = canvas[top : bottom + 1, left : right + 1]
+    colour = class_colour(detection.class_id)
+    inside[:width] = inside[-width:] = inside[:, :width] = inside[:, -width:] = colour
+
+
+def _paste_label(canvas: np.ndarray, label: np.ndarray, detection: Detection) -> None:
     """The label sits on the box's top edge, or as near as the image allows."""
-    text = f"{detection.name} {detection.confidence:.0%}"
-    font = _font(detection.name, size)
-    margin = size // 5
-    width, height = font.getlength(text) + 2 * margin, size + 2 * margin
-    left = max(0, min(detection.box[0], image_width - width))
-    top = max(0, detection.box[1] - height)
-    pen.rectangle((left, top, left + width, top + height), fill=class_colour(detection.class_id))
-    pen.text((left + margin, top + height / 2), text, fill="black", font=font, anchor="lm")
+    height, width, _ = label.shape
+    left = max(0, min(int(detection.box[0]), canvas.shape[1] - width))
+    top = max(0, int(detection.box[1]) - height)
+    place = canvas[top : top + height, left : left + width]
+    place[:] = label[: place.shape[0], : place.shape[1]]
+
+
+@lru_cache(4096)  # setting text takes a hundred times as long as pasting it
+def _label(text: str, name: str, class_id: int, size: int) -> np.ndarray:
+    font, margin = _font(name, size), size // 5
+    width, height = round(font.getlength(text)) + 2 * margin, size + 2 * margin
+    label = Image.new("RGB", (width, height), class_colour(class_id))
+    ImageDraw.Draw(label).text((margin, height / 2), text, fill="black", font=font, anchor="lm")
+    return np.asarray(label)
 
 
 @cache

@@ -1,15 +1,20 @@
 """Mean average precision, as the AlexeyAB fork's `validate_detector_map` defines it."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
-from pydarknet.data.dataset import Dataset
-from pydarknet.detection.find import Found, find_objects
-from pydarknet.detection.pictures import read_ahead
+from pydarknet.data.dataset import Dataset, scan
+from pydarknet.data.images import letterbox_size
+from pydarknet.detection.find import Found, objects_in
+from pydarknet.detection.pictures import Picture, read_ahead
 from pydarknet.errors import DataError
+from pydarknet.formats.data import DataFile
 from pydarknet.jit import compiled
 from pydarknet.loss.boxes import Box, box_iou
 from pydarknet.network import Network
@@ -80,10 +85,38 @@ class Ranking:
 class Evaluation:
     overall: Ranking
     classes: list[Ranking]
+    findings: Sequence[Found | None] = ()  # for each image; None for an unreadable one
+    loss: float = math.nan  # per image, if it was asked for
 
     def mean_average_precision(self, points: int = 0) -> float:
         """A class without truths counts as 0."""
         return sum(ranking.average_precision(points) for ranking in self.classes) / len(self.classes)
+
+
+def scan_validation(data: DataFile, classes: int) -> tuple[Dataset, Dataset | None]:
+    """The `valid` list, and the `difficult` one: the same images, with boxes that need not be found."""
+    dataset = scan(data.require("valid"), classes)
+    difficult = scan(data.difficult, classes, labels_only=True) if data.difficult else None
+    if difficult is not None and len(difficult) != len(dataset):
+        raise DataError(
+            f"the `difficult` list has {len(difficult)} images and the `valid` list {len(dataset)}; "
+            "they must match line by line"
+        )
+    return dataset, difficult
+
+
+def pictures_of(
+    paths: Sequence[Path], network: Network, letterbox: bool, known_bad: Container[Path] = ()
+) -> Iterator[Picture | None]:
+    """Each image resized with C's dark last row, so that figures compare with C's. None if unreadable."""
+    pendings = read_ahead(paths, network.settings, letterbox, dark_row=True)
+    for path, pending in zip(paths, pendings, strict=True):
+        try:
+            yield pending.result()
+        except DataError as error:
+            if path not in known_bad:
+                log.warning("%s; its boxes count as missed", error)
+            yield None
 
 
 def evaluate(
@@ -93,34 +126,37 @@ def evaluate(
     letterbox: bool,
     iou_thresh: float = 0.5,
     difficult: Dataset | None = None,
+    with_loss: bool = False,
     advance: Callable[[], None] = lambda: None,
 ) -> Evaluation:
-    """Detect in every image, and judge the detections. `advance` is called once per image.
-
-    Images are resized with C's dark last row, so that the figures compare with C's.
-    `difficult` lists the same images with other labels: boxes that need not be found.
-    """
-    if difficult is not None and len(difficult) != len(dataset):
-        raise DataError(
-            f"the `difficult` list has {len(difficult)} images and the `valid` list {len(dataset)}; "
-            "they must match line by line"
-        )
+    """Detect in every image, and judge the detections. `advance` is called once per image."""
     verdicts = [np.empty(0, VERDICT)]
-    truth_counts = np.zeros(network.architecture.classes, np.int64)
-    for index, pending in enumerate(read_ahead(dataset.paths, network.settings, letterbox, dark_row=True)):
-        truths = dataset.truths(index)
-        np.add.at(truth_counts, truths[:, 0].astype(int), 1)
-        try:
-            picture = pending.result()
-        except DataError as error:
-            if dataset.paths[index] not in dataset.unreadable:  # the scan has named those
-                log.warning("%s; its %d boxes count as missed", error, len(truths))
-        else:
-            found = find_objects(network, picture, LOWEST_SCORE)
+    findings: list[Found | None] = []
+    losses = []
+    for index, picture in enumerate(pictures_of(dataset.paths, network, letterbox, dataset.unreadable)):
+        found = None
+        if picture:
+            truths = dataset.truths(index)
+            if with_loss:
+                heads = network.loss(picture.input, [_in_input(truths, picture)], training=False)
+                losses.append(sum(head.cost for head in heads) / len(heads))
+            outputs = [head.output for head in heads] if with_loss else network.forward(picture.input)
+            found = objects_in(network, outputs, picture, LOWEST_SCORE)
             excused = None if difficult is None else difficult.truths(index)
             verdicts.append(judge(found, truths, iou_thresh, excused))
+        findings.append(found)
         advance()
-    return rank(np.concatenate(verdicts), truth_counts)
+    evaluation = rank(np.concatenate(verdicts), dataset.boxes_per_class())
+    return replace(evaluation, findings=findings, loss=fmean(losses or [math.nan]))
+
+
+def _in_input(truths: np.ndarray, picture: Picture) -> np.ndarray:
+    """Truths relative to the image, made relative to the network's input."""
+    if not picture.letterbox:
+        return truths
+    (height, width, _), (_, _, net_h, net_w) = picture.image.shape, picture.input.shape
+    filled = np.divide(letterbox_size(width, height, net_w, net_h), (net_w, net_h))
+    return np.hstack([truths[:, :1], truths[:, 1:3] * filled + (1 - filled) / 2, truths[:, 3:] * filled])
 
 
 def judge(
@@ -132,14 +168,15 @@ def judge(
     confident claim on a truth is right; later ones are wrong, and get no second choice. A detection
     that picks no truth but lies on a difficult box is left out.
     """
-    picks, ious = _pick_truths(found, truths, iou_thresh)
+    detections = np.column_stack([found.classes, found.boxes])
+    picks, ious = best_overlaps(detections, truths, iou_thresh)
     first_claims = np.unique(picks, return_index=True)[1]
     verdicts = np.zeros(len(picks), VERDICT)
     verdicts["class_id"], verdicts["score"] = found.classes, found.scores
     verdicts["iou"][first_claims] = ious[first_claims]
     if difficult is None:
         return verdicts
-    return verdicts[(picks >= 0) | (_pick_truths(found, difficult, iou_thresh)[0] < 0)]
+    return verdicts[(picks >= 0) | (best_overlaps(detections, difficult, iou_thresh)[0] < 0)]
 
 
 def rank(verdicts: np.ndarray, truth_counts: np.ndarray) -> Evaluation:
@@ -148,11 +185,11 @@ def rank(verdicts: np.ndarray, truth_counts: np.ndarray) -> Evaluation:
     return Evaluation(Ranking(verdicts, int(truth_counts.sum())), classes)
 
 
-def _pick_truths(found: Found, truths: np.ndarray, iou_thresh: float) -> tuple[np.ndarray, np.ndarray]:
-    """Per detection, the index of its truth and their IoU; or −1 and 0."""
-    detections = np.column_stack([found.classes, found.boxes]).astype(np.float32, order="C")
-    picks, ious = np.full(len(detections), -1), np.zeros(len(detections), np.float32)
-    _best_overlaps(detections, np.array(truths, np.float32, order="C"), np.float32(iou_thresh), picks, ious)
+def best_overlaps(boxes: np.ndarray, others: np.ndarray, iou_thresh: float) -> tuple[np.ndarray, np.ndarray]:
+    """Per box, the index of the other of its class that it overlaps most, and their IoU; or −1 and 0."""
+    boxes, others = (np.array(rows, np.float32, order="C") for rows in (boxes, others))
+    picks, ious = np.full(len(boxes), -1), np.zeros(len(boxes), np.float32)
+    _best_overlaps(boxes, others, np.float32(iou_thresh), picks, ious)
     return picks, ious
 
 

@@ -1,12 +1,12 @@
 """Run the network on a picture, and give its objects in the image's own coordinates."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pydarknet.data.images import letterbox_size
-from pydarknet.detection.nms import suppress
+from pydarknet.detection.nms import NMS_THRESH, suppress
 from pydarknet.detection.pictures import Picture
 from pydarknet.network import Network
 
@@ -35,22 +35,43 @@ class Found(NamedTuple):
         relative = np.hstack([centres - halves, centres + halves]).clip(0, 1)
         return relative * (self.width, self.height, self.width, self.height)
 
+    def rows(self) -> Iterator[tuple[int, float, Any]]:
+        """Each object's class, score and corners."""
+        return zip(self.classes.tolist(), self.scores.tolist(), self.corners().tolist(), strict=True)
+
     def detections(self, names: Sequence[str]) -> list[Detection]:
-        columns = zip(self.classes.tolist(), self.scores.tolist(), self.corners().tolist(), strict=True)
-        return [Detection(names[class_id], class_id, score, tuple(box)) for class_id, score, box in columns]
+        return [
+            Detection(names[class_id], class_id, score, tuple(box)) for class_id, score, box in self.rows()
+        ]
 
 
-def find_objects(network: Network, picture: Picture, thresh: float) -> Found:
+def find_objects(network: Network, picture: Picture, thresh: float, nms: float = NMS_THRESH) -> Found:
     """C's `network_predict`, `get_network_boxes` and `do_nms_sort`."""
+    return objects_in(network, network.forward(picture.input), picture, thresh, nms)
+
+
+def objects_in(
+    network: Network, outputs: Sequence[np.ndarray], picture: Picture, thresh: float, nms: float = NMS_THRESH
+) -> Found:
+    """The same, from the heads' outputs for this picture."""
+    height, width = picture.image.shape[:2]
+    boxes, scores = decode_heads(network, outputs, picture, thresh)
+    rows, classes = suppress(boxes, scores, nms, network.heads[-1].nms_beta)
+    return Found(boxes[rows], classes, scores[rows, classes], width, height)
+
+
+def decode_heads(
+    network: Network, outputs: Sequence[np.ndarray], picture: Picture, thresh: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Every head's `decode`, joined, with the boxes relative to the image."""
     net_h, net_w = picture.input.shape[2:]
     height, width = picture.image.shape[:2]
-    outputs = zip(network.heads, network.forward(picture.input), strict=True)
-    decoded = [head.decode(output[0], thresh, net_w, net_h) for head, output in outputs]
+    pairs = zip(network.heads, outputs, strict=True)
+    decoded = [head.decode(output[0], thresh, net_w, net_h) for head, output in pairs]
     boxes, scores = (np.concatenate(parts) for parts in zip(*decoded, strict=True))
     if picture.letterbox:
         boxes = undo_letterbox(boxes, width, height, net_w, net_h)
-    rows, classes = suppress(boxes, scores, beta=network.heads[-1].nms_beta)
-    return Found(boxes[rows], classes, scores[rows, classes], width, height)
+    return boxes, scores
 
 
 def undo_letterbox(boxes: np.ndarray, image_w: int, image_h: int, net_w: int, net_h: int) -> np.ndarray:

@@ -16,7 +16,11 @@ def class_names(architecture: Architecture, data: DataFile | None = None) -> lis
     else:
         names = read_names(data.names_file) if data.names_file else None
         require_same_classes(architecture, data, names)
-    return names or [f"class {class_id}" for class_id in range(classes)]
+    return names or numbered(classes)
+
+
+def numbered(classes: int) -> list[str]:
+    return [f"class {class_id}" for class_id in range(classes)]
 
 
 def names_in(names_file: StrPath | None, architecture: Architecture) -> list[str]:

@@ -1,8 +1,9 @@
-"""Images on their way into a network."""
+"""Images on their way into a network, and out of it. Threads do that work while the network runs."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -27,10 +28,7 @@ class Picture(NamedTuple):
 
 def prepare(source: Source, settings: Settings, letterbox: bool, *, dark_row: bool = False) -> Picture:
     """Read an image, and fit it to the network's input. See `fit_image` for `dark_row`."""
-    if isinstance(source, np.ndarray):
-        image = _checked(source, settings.channels)
-    else:
-        image = read_image(Path(source), settings.channels)
+    image = as_image(source, settings.channels)
     fitted = np.empty((1, settings.channels, settings.height, settings.width), np.float32)
     fit_image(image, fitted[0], letterbox, dark_row=dark_row)
     return Picture(image, fitted, letterbox)
@@ -47,6 +45,32 @@ def read_ahead(
             if len(waiting) > READ_AHEAD:
                 yield waiting.popleft()
         yield from waiting
+
+
+@contextmanager
+def write_behind() -> Iterator[Callable[..., None]]:
+    """Gives `later(function, *arguments)`, which has another thread make these calls in order.
+
+    What a call raises is raised by a later `later`, or at the end of the block, where all are done.
+    """
+    waiting: deque[Future[None]] = deque()
+
+    def later(function: Callable[..., None], *arguments: object) -> None:
+        waiting.append(pool.submit(function, *arguments))
+        if len(waiting) > READ_AHEAD:
+            waiting.popleft().result()
+
+    with ThreadPoolExecutor(1, "pydarknet-writer") as pool:
+        yield later
+        for call in waiting:
+            call.result()
+
+
+def as_image(source: Source, channels: int) -> np.ndarray:
+    """(H, W, channels), uint8 or float32."""
+    return (
+        _checked(source, channels) if isinstance(source, np.ndarray) else read_image(Path(source), channels)
+    )
 
 
 def _checked(image: np.ndarray, channels: int) -> np.ndarray:

@@ -5,6 +5,7 @@ import os
 import re
 import stat
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -156,10 +157,11 @@ def exists(path: StrPath) -> bool:
 
 
 @contextmanager
-def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
+def atomic_write(path: StrPath, *, sync: bool = True) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is whole and on the disk. Until then the old one stays.
 
-    Only a killed process leaves anything behind, as `.NAME.*.tmp`.
+    Only a killed process leaves anything behind, as `.NAME.*.tmp`. Without `sync` nothing waits for
+    the disk, which suits files that are many and easy to make again.
     """
     path = Path(path)
     draft = path.parent / f".{path.name}.{os.urandom(4).hex()}.tmp"
@@ -170,15 +172,26 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
             return
         with draft.open("xb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
         draft.replace(path)
-        sync_folder(path.parent)
+        if sync:
+            sync_folder(path.parent)
     except OSError as cause:
         raise DarknetError(f"cannot write {path}: {reason(cause)}") from cause
     finally:
         if exists(draft):
             draft.unlink()
+
+
+def make_folder(folder: Path) -> None:
+    """Create a folder for results, and find out before the work whether it can be written."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as cause:
+        raise DarknetError(f"cannot write in the folder {folder}: {reason(cause)}; name another") from None
 
 
 def sync_folder(folder: Path) -> None:

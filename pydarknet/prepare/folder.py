@@ -5,6 +5,7 @@ from pathlib import Path
 from random import Random
 
 from pydarknet.data.dataset import Dataset, scan
+from pydarknet.detection.names import numbered
 from pydarknet.errors import DataError
 from pydarknet.formats.data import read_names
 from pydarknet.formats.files import files_in, images_in, some_of
@@ -25,7 +26,7 @@ def split_folder(
     dataset = scan(folder, len(names) if names else None, paths=images)
     if not names:
         dataset.classes = int(dataset.boxes[:, 0].max(initial=0)) + 1
-        names = [f"class {class_id}" for class_id in range(dataset.classes)]
+        names = numbered(dataset.classes)
         log.warning("found no .names file or %s; write the real names in %s.names", NAMES_BESIDE_LABELS, name)
     log.info("%s", dataset.summary(names))
 

@@ -27,7 +27,7 @@ from pydarknet.training.step import Diverged
 
 log = logging.getLogger("pydarknet")
 
-FINAL = "_final.weights"
+FINAL, BEST = "_final.weights", "_best.weights"
 
 
 class Checkpoints:

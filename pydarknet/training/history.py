@@ -33,5 +33,10 @@ class History:
     def latest(self, name: str, default: float) -> float:
         return self._columns[name][-1] if name in self._columns else default
 
+    def highest(self, name: str) -> float:
+        return max(
+            (value for value in self._columns.get(name, ()) if not math.isnan(value)), default=-math.inf
+        )
+
     def columns(self) -> dict[str, np.ndarray]:
         return {name: np.array(column) for name, column in self._columns.items()}

@@ -9,10 +9,12 @@ from pathlib import Path
 from pydarknet.data.augment import Augmentation
 from pydarknet.data.loader import Loader
 from pydarknet.dialect import Dialect
-from pydarknet.training.checkpoints import FINAL
+from pydarknet.training.checkpoints import BEST, FINAL
 from pydarknet.training.interrupts import Interrupts
+from pydarknet.training.records import Records
 from pydarknet.training.run import Run
 from pydarknet.training.step import Step, commit_step
+from pydarknet.training.validation import Validation
 
 BACKUP_EVERY = 100  # iterations
 BACKUP_SECONDS = 600  # 100 iterations can take an hour on a CPU
@@ -27,9 +29,10 @@ class Report:
     seconds: float  # the whole iteration
     waited: float  # the part of it spent waiting for images
     size: tuple[int, int]  # width, height
+    validation: Validation | None  # if this iteration ended with one
 
 
-def train(run: Run, callback: Callable[[Report], None] = lambda report: None) -> Path:
+def train(run: Run, callback: Callable[[Report], object] = lambda report: None) -> Path:
     """Train up to `max_batches`, and return the path of the final weights.
 
     The callback runs after the update and before that iteration's checkpoints, so what it adds to
@@ -39,7 +42,7 @@ def train(run: Run, callback: Callable[[Report], None] = lambda report: None) ->
     """
     network, ranks, interrupts = run.network, run.ranks, Interrupts()
     saver, subdivisions = _Saver(run), ranks.subdivisions(network.settings)
-    with interrupts, _loader(run, subdivisions) as loader:
+    with Records(run) as records, interrupts, open_loader(run, subdivisions) as loader:
         while network.iteration < network.settings.max_batches:
             started = time.perf_counter()
             # Accumulating commits nothing, so a signal need not wait for the end of a long iteration.
@@ -59,9 +62,23 @@ def train(run: Run, callback: Callable[[Report], None] = lambda report: None) ->
             run.history.record(loss=step.loss, average=average, rate=step.rate)
             if ranks.leads:
                 with saver.on_failure():
-                    callback(Report(step, average, seconds, waited, run.sizes(step.iteration)))
+                    validation = _validate_if_due(run, interrupts)
+                    records.add_latest()
+                    callback(Report(step, average, seconds, waited, run.sizes(step.iteration), validation))
                 saver.save_if_due(seconds)
     return run.checkpoints.path(FINAL)
+
+
+def _validate_if_due(run: Run, interrupts: Interrupts) -> Validation | None:
+    """A run that resumes from before its best weights has had them moved aside, and saves new ones."""
+    if run.validator is None or not run.validator.is_due(run.network.iteration):
+        return None
+    with interrupts.allowed():
+        validation = run.validator.measure(run.history.highest("mAP"))
+    run.history.record(mAP=validation.mean_ap, valid_loss=validation.loss)
+    if validation.is_best or not run.checkpoints.path(BEST).exists():
+        run.save(BEST)
+    return validation
 
 
 def is_numbered(iteration: int, max_batches: int, dialect: Dialect) -> bool:
@@ -71,7 +88,7 @@ def is_numbered(iteration: int, max_batches: int, dialect: Dialect) -> bool:
     return iteration % (1000 if max_batches < 10_000 else 10_000) == 0
 
 
-def _loader(run: Run, subdivisions: range) -> Loader:
+def open_loader(run: Run, subdivisions: range) -> Loader:
     network, settings = run.network, run.network.settings
     each = settings.batch // settings.subdivisions
     return Loader(

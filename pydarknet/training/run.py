@@ -9,8 +9,8 @@ from pathlib import Path
 
 from pydarknet.architecture import Architecture
 from pydarknet.data.dataset import Dataset, scan
-from pydarknet.detection.names import require_same_classes
-from pydarknet.errors import DarknetError, DataError, TrainingError, WeightsError
+from pydarknet.detection.names import numbered, require_same_classes
+from pydarknet.errors import DarknetError, TrainingError, WeightsError
 from pydarknet.formats.data import DataFile, read_names
 from pydarknet.formats.weights import read_header
 from pydarknet.network import Network
@@ -21,6 +21,7 @@ from pydarknet.training.history import History
 from pydarknet.training.ranks import ALONE, Ranks
 from pydarknet.training.schedule import Sizes, training_sizes
 from pydarknet.training.state import WITHOUT_STATE, State, digest, find_state, read_state
+from pydarknet.training.validation import Validating, Validator
 
 log = logging.getLogger("pydarknet")
 
@@ -34,6 +35,8 @@ class Run:
     history: History
     checkpoints: Checkpoints
     ranks: Ranks
+    names: list[str]
+    validator: Validator | None  # the leader's, with -map
 
     def save(self, suffix: str) -> Path:
         """Write the checkpoint NAME + suffix."""
@@ -54,6 +57,7 @@ def open_run(
     precision: str = "tf32",
     gpus: Sequence[int] = (),
     ranks: Ranks = ALONE,
+    validating: Validating | None = None,
 ) -> Iterator[Run]:
     """Check everything, the quickest checks first, and hold the run's name in the backup folder.
 
@@ -70,8 +74,7 @@ def open_run(
     architecture = _architecture(cfg, weights, dialect, state)
     check_cfg(architecture)
     ranks.subdivisions(architecture.settings)
-    if data.train is None:
-        raise DataError(f"{data.path} does not say what to train on; add a line such as train = train.txt")
+    train_list = data.require("train")
     names = read_names(data.names_file) if data.names_file and data.names_file.exists() else None
     require_same_classes(architecture, data, names)
     seed = ranks.gather(_choose_seed(seed, state))[0]
@@ -106,12 +109,25 @@ def open_run(
     name = cfg.name.partition(".")[0] or cfg.stem  # C's `basecfg` stops at the first dot
     checkpoints = Checkpoints(data.backup, name, origin)
     with checkpoints.claim() if ranks.leads else nullcontext():
-        dataset = scan(data.train, architecture.classes)
+        dataset = scan(train_list, architecture.classes)
         log.info("%s", dataset.summary(names))
+        validator = (
+            Validator.of(network, data, len(dataset), validating) if validating and ranks.leads else None
+        )
         if add_up := ranks.adder(network.ops):
             _require_same_start(ranks, cfg, weights, state_file, dataset)
             network.store.share_batches(add_up, ranks.leads)
-        yield Run(network, data, dataset, sizes, history, checkpoints, ranks)
+        yield Run(
+            network,
+            data,
+            dataset,
+            sizes,
+            history,
+            checkpoints,
+            ranks,
+            names or numbered(dataset.classes),
+            validator,
+        )
 
 
 def _require_same_start(

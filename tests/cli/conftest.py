@@ -1,9 +1,12 @@
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from jobs import FINAL, TRAIN, make_job
+from jobs import CFG, FINAL, TRAIN, make_job
 
+from pydarknet.architecture import Architecture
 from pydarknet.cli import main
+from pydarknet.parameters import Parameters
 
 
 class Result(NamedTuple):
@@ -35,3 +38,13 @@ def trained(job, cli):
     """The bytes of the final weights after an unbroken run with seed 1."""
     assert cli(*TRAIN, "-seed", 1).status == 0
     return FINAL.read_bytes()
+
+
+@pytest.fixture
+def weights(job):
+    """Random weights for the job's cfg, which find many things at a low threshold."""
+    parameters = Parameters(Architecture(Path(CFG)))
+    for layer in 0, 2:
+        parameters[layer]["rolling_variance"][:] = 0.1
+    parameters.save("random.weights")
+    return "random.weights"

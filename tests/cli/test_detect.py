@@ -73,16 +73,16 @@ def bccd_map(cli, *flags):
     return float(re.search(r"or ([\d.]+) %", out)[1])
 
 
-def test_map_on_stretched_bccd_is_the_forks(cli, monkeypatch):
+def test_map_on_stretched_bccd_is_the_forks(job, cli, monkeypatch):
     monkeypatch.setitem(DIALECTS, "stretching", replace(PJREDDIE, letterbox=False))
     assert bccd_map(cli, "-dialect", "stretching") == pytest.approx(75.31, abs=0.3)
 
 
-def test_map_on_letterboxed_bccd_is_the_forks(cli):
+def test_map_on_letterboxed_bccd_is_the_forks(job, cli):
     assert bccd_map(cli) == pytest.approx(78.86, abs=0.3)
 
 
-def test_the_mended_last_row_of_detection_scores_less_on_bccd(cli, monkeypatch):
+def test_the_mended_last_row_of_detection_scores_less_on_bccd(job, cli, monkeypatch):
     monkeypatch.setattr(pictures, "fit_image", lambda *arguments, dark_row: fit_image(*arguments))
     assert bccd_map(cli) == pytest.approx(77.70, abs=0.3)
 

@@ -52,7 +52,7 @@ def test_flags_go_anywhere_on_the_line(trained, cli):
     assert FINAL.read_bytes() == trained
 
 
-@pytest.mark.parametrize("flag", ["-see", "-clea", "-iou_thresh", "--seed"])
+@pytest.mark.parametrize("flag", ["-see", "-clea", "-iou", "--seed"])
 def test_flags_are_not_abbreviated(cli, flag):
     result = cli(*TRAIN, flag, 1)
     assert result.status == 2

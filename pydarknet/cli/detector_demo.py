@@ -1,0 +1,98 @@
+"""`detector demo DATA CFG WEIGHTS [VIDEO]`."""
+
+import argparse
+import logging
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydarknet.cli import detect
+from pydarknet.cli.arguments import Parser, at_least
+from pydarknet.errors import DataError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from pydarknet.detection.find import Detection
+    from pydarknet.detection.video import Recording, Video
+
+log = logging.getLogger("pydarknet")
+
+
+def add_arguments(parser: Parser) -> None:
+    for kind in ("data", "cfg", "weights"):
+        parser.add_file(kind)
+    flag = parser.add_argument
+    flag("video", metavar="VIDEO", nargs="?", help="a file, or a stream's URL; without it, a camera")
+    flag("-c", dest="camera", type=at_least(0), default=0, metavar="N", help="the camera (default: 0)")
+    flag("-out_filename", type=Path, metavar="FILE", help="write a video with the boxes, such as out.mp4")
+    flag("-prefix", metavar="NAME", help="write each frame with its boxes, as NAME_00000001.jpg and so on")
+    detect.add_detection_flags(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from pydarknet.cli.loading import load_detector
+    from pydarknet.detection.find import find_objects
+    from pydarknet.detection.pictures import write_behind
+    from pydarknet.detection.video import Video
+    from pydarknet.formats.data import read_data
+    from pydarknet.formats.files import find_file
+
+    network, names = load_detector(args, read_data(find_file(args.data)))
+    thresh, letterbox = detect.thresh_and_letterbox(args, network)
+    with ExitStack() as stack:  # on Ctrl-C too, the frames so far are written and the video is closed
+        video = stack.enter_context(closing(Video(args.video or args.camera)))
+        recording = _prepare_outputs(args, video)
+        if recording:
+            stack.callback(recording.close)
+        later = stack.enter_context(write_behind())
+        pictures = stack.enter_context(closing(video.pictures(network.settings, letterbox)))
+        started = before = time.perf_counter()
+        for number, picture in enumerate(pictures, 1):
+            found = find_objects(network, picture, thresh)
+            if recording or args.prefix:
+                still = args.prefix and f"{args.prefix}_{number:08}.jpg"
+                later(_save, picture.image, found.detections(names), recording, still)
+            now = time.perf_counter()
+            rates = f"FPS:{1 / (now - before):.1f} \t AVG_FPS:{number / (now - started):.1f}"
+            print(
+                "\n".join(
+                    [f"\nFrame {number} \t {rates}", *detect.object_lines(found, names, args.ext_output)]
+                )
+            )
+            before = now
+    if recording:
+        log.info("Saved %s", recording.path)
+
+
+def _prepare_outputs(args: argparse.Namespace, video: "Video") -> "Recording | None":
+    from pydarknet.detection.video import Recording
+    from pydarknet.formats.files import make_folder
+
+    if args.prefix:
+        make_folder(Path(f"{args.prefix}_").parent)
+    if args.out_filename is None:
+        if not args.prefix:
+            log.info(
+                "No window is opened: -out_filename FILE or -prefix NAME saves the frames with their boxes"
+            )
+        return None
+    if video.is_file and args.out_filename.exists() and args.out_filename.samefile(video.name):
+        raise DataError(f"the result would replace {video.name} itself; give -out_filename another name")
+    recording = Recording(args.out_filename, video.rate)
+    make_folder(args.out_filename.parent)
+    return recording
+
+
+def _save(
+    frame: "np.ndarray", detections: "list[Detection]", recording: "Recording | None", still: str | None
+) -> None:
+    from pydarknet.data.images import write_image
+    from pydarknet.detection.draw import draw_detections
+
+    drawn = draw_detections(frame, detections)
+    if recording:
+        recording.add(drawn)
+    if still:
+        write_image(still, drawn)

@@ -1,0 +1,58 @@
+"""`detector valid DATA CFG WEIGHTS`."""
+
+import argparse
+import logging
+import time
+from typing import TYPE_CHECKING
+
+from pydarknet.cli.arguments import Parser
+from pydarknet.cli.console import progress_bar
+from pydarknet.errors import DataError
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from pydarknet.detection.results import Findings
+    from pydarknet.network import Network
+
+log = logging.getLogger("pydarknet")
+
+
+def add_arguments(parser: Parser) -> None:
+    for kind in ("data", "cfg", "weights"):
+        parser.add_file(kind)
+    parser.add_argument("-out", metavar="NAME", help="in place of comp4_det_test_ or coco_results")
+    parser.add_detector_flags()
+
+
+def run(args: argparse.Namespace) -> None:
+    from pydarknet.cli.loading import load_detector
+    from pydarknet.detection.results import DEFAULT_NAMES, write_results
+    from pydarknet.formats.data import read_data, read_list
+    from pydarknet.formats.files import find_file, make_folder
+
+    data = read_data(find_file(args.data))
+    kind = data.section.choice("eval", DEFAULT_NAMES, "voc")
+    paths = read_list(data.require("valid"))  # a test set has no labels
+    network, names = load_detector(args, data)
+    make_folder((data.results / f"{args.out}_").parent)
+    started = time.perf_counter()
+    findings = _findings(network, paths, args.letter_box or network.dialect.letterbox)
+    first, *others = write_results(kind, data.results, args.out, paths, names, findings)
+    log.info("Total Detection Time: %f Seconds", time.perf_counter() - started)
+    print(f"Saved {first}" + (f", and {len(others)} more for the other classes" if others else ""))
+
+
+def _findings(network: "Network", paths: "list[Path]", letterbox: bool) -> "Findings":
+    from pydarknet.detection.evaluate import pictures_of
+    from pydarknet.detection.find import find_objects
+
+    dialect, read = network.dialect, 0
+    with progress_bar("Detecting", len(paths)) as advance:
+        for index, picture in enumerate(pictures_of(paths, network, letterbox)):
+            if picture:
+                read += 1
+                yield index, find_objects(network, picture, dialect.valid_thresh, dialect.valid_nms)
+            advance()
+    if not read:
+        raise DataError("no image can be read; paths start from the working folder, or else from the list's")

@@ -1,0 +1,59 @@
+"""How many truths the network proposes a box for, of whatever class: C's `validate_detector_recall`."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pydarknet.data.dataset import Dataset
+from pydarknet.detection.evaluate import best_overlaps, pictures_of
+from pydarknet.detection.find import decode_heads
+from pydarknet.detection.nms import suppress
+from pydarknet.detection.pictures import Picture
+from pydarknet.loss.yolo import OBJECTNESS
+from pydarknet.network import Network
+
+LEAST_OBJECTNESS = 0.001
+NMS_THRESH = 0.4
+IOU_THRESH = 0.5
+
+
+class Tally(NamedTuple):
+    """Sums over the images so far."""
+
+    images: int = 0
+    proposals: int = 0
+    truths: int = 0
+    recalled: int = 0
+    iou_sum: float = 0.0  # of each truth with its best proposal
+
+
+def tally_recall(network: Network, dataset: Dataset, letterbox: bool) -> Iterator[Tally]:
+    """The tally after each image."""
+    tally = Tally()
+    for index, picture in enumerate(pictures_of(dataset.paths, network, letterbox, dataset.unreadable)):
+        boxes = np.empty((0, 4)) if picture is None else _proposals(network, picture)
+        truths = dataset.truths(index)
+        truths[:, 0] = 0
+        _, ious = best_overlaps(truths, np.insert(boxes, 0, 0, axis=1), 0)
+        tally = Tally(
+            index + 1,
+            tally.proposals + len(boxes),
+            tally.truths + len(truths),
+            tally.recalled + int(np.count_nonzero(ious > IOU_THRESH)),
+            tally.iou_sum + float(ious.sum()),
+        )
+        yield tally
+
+
+def _proposals(network: Network, picture: Picture) -> np.ndarray:
+    """The boxes that survive suppression by objectness alone: C's `do_nms_obj`."""
+    outputs = network.forward(picture.input)
+    boxes, _ = decode_heads(network, outputs, picture, LEAST_OBJECTNESS)
+    planes = (
+        output.reshape(len(head.mask), 5 + head.classes, -1)[:, OBJECTNESS]
+        for head, output in zip(network.heads, outputs, strict=True)
+    )
+    objectness = np.concatenate([plane.T.reshape(-1) for plane in planes])  # in the boxes' order
+    rows, _ = suppress(boxes, objectness[objectness > LEAST_OBJECTNESS, None], NMS_THRESH)
+    return boxes[rows]

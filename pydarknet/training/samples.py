@@ -1,0 +1,32 @@
+"""`-show_imgs`: the images that a run is about to train on, as the network gets them, with their boxes."""
+
+from itertools import count, islice
+from pathlib import Path
+
+import numpy as np
+
+from pydarknet.data.images import write_image
+from pydarknet.detection.draw import draw_detections
+from pydarknet.detection.find import Found
+from pydarknet.training.loop import open_loader
+from pydarknet.training.run import Run
+
+SAMPLES = 32
+
+
+def save_samples(run: Run) -> Path:
+    """Write them in the backup folder, as aug_NAME/ITERATION_POSITION.jpg. The run is unaffected."""
+    folder = run.checkpoints.folder / f"aug_{run.checkpoints.name}"
+    folder.mkdir(exist_ok=True)
+    with open_loader(run, range(run.network.settings.subdivisions)) as loader:
+        samples = (
+            (f"{iteration}_{position}.jpg", image, truths)
+            for iteration, batch in zip(count(run.network.iteration + 1), loader)
+            for position, (image, truths) in enumerate(zip(*batch, strict=True))
+        )
+        for name, image, truths in islice(samples, SAMPLES):
+            _, height, width = image.shape
+            found = Found(truths[:, 1:], truths[:, 0].astype(int), np.ones(len(truths)), width, height)
+            boxes = found.detections(run.names)
+            write_image(folder / name, draw_detections(image.transpose(1, 2, 0), boxes, confidences=False))
+    return folder
