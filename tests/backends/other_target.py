@@ -16,7 +16,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 TARGETS = {
-    "AVX-512": ("x86_64", "skylake-avx512", "+avx,+avx512f", r"vfmadd\w+ .*zmm"),
+    "AVX-512": ("x86_64", "skylake-avx512", "+avx,+avx512f", r"vfmadd\w+\s.*zmm"),
     "NEON": ("aarch64", "generic", "+neon", r"fmla\s+v\d+\.4s"),
 }
 
@@ -60,7 +60,8 @@ def main(name):
     for kernel in kernels:
         count = len(re.findall(fused, assemble(kernel.native.inspect_llvm(), processor, cpu)))
         print(f"assembled {kernel.function.__module__}.{kernel.function.__name__} {count}")
-    assemble(_work.inspect_llvm(_work.signatures[0]), processor, cpu)
+    bare = numba.njit(_work.signatures, _nrt=False)(_work.py_func)  # Numba's own runtime is already x86 code
+    assemble(bare.inspect_llvm(bare.signatures[0]), processor, cpu)
     return 0
 
 
