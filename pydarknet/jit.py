@@ -135,7 +135,6 @@ def _compile_as(function: Callable[[Any], Any], native: Callable[[Any], Any]) ->
         return (lambda x: native(x)) if isinstance(x, numba.types.Number) else None
 
 
-_compile_as(exp, math.exp)
 _compile_as(log, math.log)
 _compile_as(sqrt, math.sqrt)
 _compile_as(floor, np.floor)
@@ -145,3 +144,35 @@ _compile_as(atan, math.atan)
 @overload(where, jit_options=OPTIONS, strict=False)
 def _where_on_numbers(condition: Any, a: Any, b: Any) -> Any:
     return (lambda condition, a, b: a if condition else b) if condition == numba.boolean else None
+
+
+_LEAST, _MOST, _LOG2_E = np.float32([-87, 88, math.log2(math.e)])
+_LN2_HIGH, _LN2_LOW = np.float32([0.693359375, math.log(2) - 0.693359375])  # n × the first is exact
+_ROUNDER = float32(1.5 * 2**23 + 127)  # adding it rounds to an integer n, and leaves n + 127 in the low bits
+_T0, _T1, _T2, _T3, _T4, _T5, _T6 = (float32(1 / math.factorial(k)) for k in range(7))
+
+
+@overload(exp, jit_options={**OPTIONS, "forceinline": True}, strict=False)
+def _compiled_exp(x: Any) -> Any:
+    """A call to C's expf would keep a loop from becoming vector code, so float32 has a formula."""
+
+    def in_float32(x: Any) -> Any:
+        """eˣ = 2ⁿ·eʳ, with |r| ≤ ½ ln 2 and Taylor's series for eʳ. It saturates at e⁻⁸⁷ and e⁸⁸."""
+        x = where(x < _LEAST, _LEAST, where(x > _MOST, _MOST, x))
+        rounded = x * _LOG2_E + _ROUNDER
+        n = rounded - _ROUNDER
+        r = x - n * _LN2_HIGH - n * _LN2_LOW
+        series = _T0 + r * (_T1 + r * (_T2 + r * (_T3 + r * (_T4 + r * (_T5 + r * _T6)))))
+        return series * low_bits_as_exponent(rounded)
+
+    is_wider = isinstance(x, numba.types.Number) and x != numba.float32
+    return (lambda x: math.exp(x)) if is_wider else in_float32
+
+
+def low_bits_as_exponent(x: Any) -> Any:
+    return np.int32(float32(x).view(np.int32) << 23).view(np.float32)
+
+
+@overload(low_bits_as_exponent, jit_options=OPTIONS, strict=False)
+def _low_bits_of_a_number(x: Any) -> Any:
+    return low_bits_as_exponent if x == numba.float32 else None

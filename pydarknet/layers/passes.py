@@ -50,7 +50,7 @@ class Pass:
         self.deltas: dict[int, Tensor] = {}
         self.saved: dict[int, Any] = {}  # what a layer's forward leaves for its backward, or for the caller
         self.first_trained = job.first_trained
-        self._addends = {} if keep else self._find_addends()
+        self._sums = {} if keep else self._find_sums()
 
         n, size = job.images, job.size
         self.images = self.new((n, size.c, size.h, size.w))
@@ -64,8 +64,9 @@ class Pass:
     def record(self) -> None:
         self.outputs[IMAGE] = self.new((self.job.images, *self.job.size), self.backend.map_dtype)
         self.ops.copy(self.images.channels_last(), self.outputs[IMAGE])
+        already_summed = {layer.index for layer in self._sums.values()}
         for layer in self.layers:
-            if layer.index - 1 in self._addends:
+            if layer.index in already_summed:
                 self.outputs[layer.index] = self.outputs[layer.index - 1]
             else:
                 self.outputs[layer.index] = layer.forward(self, *self.inputs(layer))
@@ -79,17 +80,19 @@ class Pass:
     def inputs(self, layer: Layer) -> list[Tensor]:
         return [self.outputs[index] for index in layer.inputs]
 
-    def _find_addends(self) -> Mapping[int, int]:
-        """Layers that can do the next layer's sum as they write, since nothing else reads them."""
+    def _find_sums(self) -> Mapping[int, Layer]:
+        """Layers that can do a following layer's sum as they write, since nothing else reads them."""
         readers = Counter(index for layer in self.layers for index in layer.inputs)
-        addends = {}
+        sums = {}
         for layer in self.layers:
             if layer.is_plain_sum:
                 before, source = layer.inputs
+                while self.layers[before].in_place and not self.job.training and readers[before] == 1:
+                    before -= 1  # outside training, dropout does nothing
                 alike = self.shapes[before] == self.shapes[source]
                 if alike and self.layers[before].takes_addend and readers[before] == 1:
-                    addends[before] = source
-        return addends
+                    sums[before] = layer
+        return sums
 
     # For the layers
 
@@ -100,7 +103,7 @@ class Pass:
         return self.new((self.job.images, *self.shapes[layer.index]), self.backend.map_dtype)
 
     def addend(self, layer: Layer) -> Tensor | None:
-        return self.outputs[self._addends[layer.index]] if layer.index in self._addends else None
+        return self.outputs[self._sums[layer.index].inputs[1]] if layer.index in self._sums else None
 
     def wants_delta(self, index: int) -> bool:
         return index >= self.first_trained

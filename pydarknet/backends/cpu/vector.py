@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, overload, register_model, type_callable
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from pydarknet import jit
 from pydarknet.backends.cpu.machine import LANES
@@ -209,6 +209,10 @@ _define_binary([operator.eq], mask, lambda builder, a, b: builder.fcmp_ordered("
 _define_unary(operator.neg, lambda builder, a: builder.fneg(a))
 _define_unary(jit.sqrt, lambda builder, a: call(builder, f"llvm.sqrt.v{LANES}f32", VECTOR, a))
 _define_unary(jit.floor, lambda builder, a: call(builder, f"llvm.floor.v{LANES}f32", VECTOR, a))
+_define_unary(
+    jit.low_bits_as_exponent,
+    lambda builder, a: builder.bitcast(builder.shl(builder.bitcast(a, INTEGERS), INTEGERS(23)), VECTOR),
+)
 
 
 @type_callable(jit.where)
@@ -220,28 +224,3 @@ def _type_where(context: Any) -> Any:
 def _where(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     a, b = (_as_vector(context, builder, values[i], signature.args[i]) for i in (1, 2))
     return builder.select(values[0], a, b)
-
-
-@intrinsic
-def _low_bits_as_exponent(typing: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.bitcast(builder.shl(builder.bitcast(values[0], INTEGERS), INTEGERS(23)), VECTOR)
-
-    return vector(vector), emit
-
-
-ROUNDER = 1.5 * 2**23 + 127  # adding it rounds to an integer n, and leaves n + 127 in the low bits
-
-
-@overload(jit.exp, jit_options={**jit.OPTIONS, "forceinline": True}, strict=False)
-def _exp(x: Any) -> Any:
-    def on_vectors(x: Vector) -> Vector:
-        """eˣ = 2ⁿ·eʳ, with |r| ≤ ½ ln 2 and Taylor's series for eʳ. It saturates near e⁻⁸⁷ and e⁸⁸."""
-        x = jit.where(x < -87, -87.0, jit.where(x > 88, 88.0, x))
-        rounded = x * 1.4426950408889634 + ROUNDER
-        n = rounded - ROUNDER
-        r = x - n * 0.693359375 + n * 2.1219444005469057e-4  # ln 2 in two parts, the first one exact
-        series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
-        return series * _low_bits_as_exponent(rounded)
-
-    return on_vectors if x == vector else None
