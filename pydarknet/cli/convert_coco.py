@@ -37,8 +37,8 @@ def write_and_report(annotations: "Annotations", name: str, results: str) -> Non
         print(f"  {what}: {count:,}")
     source, purpose = f"{name}.data", ""
     if not annotations.valid:
-        folders = {Path(entry.image).parent.absolute() for entry in annotations.train}
-        source = os.path.relpath(os.path.commonpath(folders))
+        folders = {entry.image.rpartition(os.sep)[0] for entry in annotations.train}
+        source = os.path.relpath(os.path.commonpath([Path(folder).absolute() for folder in folders]))
         purpose = "hold some images out for validation, and "
     print(f"To {purpose}fit a cfg to these classes:")
     print(f"  pydarknet init {shlex.quote(source)} -from yolov3-tiny.cfg")

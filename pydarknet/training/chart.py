@@ -15,7 +15,7 @@ MOST_POINTS = 5000
 def draw_chart(columns: Mapping[str, np.ndarray], name: str, max_batches: int) -> bytes:
     """A PNG file's bytes, from the columns of a history."""
     figure = Figure(figsize=(9, 6))
-    figure.subplots_adjust(left=0.09, right=0.96, top=0.93, bottom=0.09, hspace=0.08)
+    figure.subplots_adjust(left=0.1, right=0.96, top=0.93, bottom=0.09, hspace=0.08)
     heights = [3, 2] if "mAP" in columns else [1]
     panels = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
     _draw_losses(panels[0], columns)
@@ -37,9 +37,11 @@ def _draw_losses(axes: Axes, columns: Mapping[str, np.ndarray]) -> None:
     iterations = columns["iteration"][shown]
     axes.plot(iterations, columns["loss"][shown], color="C0", alpha=0.3, linewidth=0.7, label="training")
     axes.plot(iterations, columns["average"][shown], color="C0", label="its running average")
-    if "valid_loss" in columns:
-        axes.plot(*_measured(columns, "valid_loss"), "o-", color="C1", clip_on=False, label="validation")
     axes.set(yscale="log", ylabel="loss")
+    if "valid_loss" in columns:
+        highest = 10 * axes.get_ylim()[1]  # while the rolling statistics are young, it can be millions
+        axes.plot(*_measured(columns, "valid_loss"), "o-", color="C1", label="validation")
+        axes.set_ylim(top=min(axes.get_ylim()[1], highest))
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axes.yaxis.set_minor_locator(NullLocator())

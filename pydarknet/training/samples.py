@@ -1,5 +1,6 @@
 """`-show_imgs`: the images that a run is about to train on, as the network gets them, with their boxes."""
 
+import math
 from itertools import count, islice
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from pydarknet.training.loop import open_loader
 from pydarknet.training.run import Run
 
 SAMPLES = 32
+LEAST_SIDE = 400  # pixels. A smaller input is enlarged, or the labels would hide it
 
 
 def save_samples(run: Run) -> Path:
@@ -25,6 +27,8 @@ def save_samples(run: Run) -> Path:
             for position, (image, truths) in enumerate(zip(*batch, strict=True))
         )
         for name, image, truths in islice(samples, SAMPLES):
+            zoom = math.ceil(LEAST_SIDE / max(image.shape))
+            image = image.repeat(zoom, axis=1).repeat(zoom, axis=2)
             _, height, width = image.shape
             found = Found(truths[:, 1:], truths[:, 0].astype(int), np.ones(len(truths)), width, height)
             boxes = found.detections(run.names)

@@ -17,7 +17,7 @@ from pydarknet.formats.data import read_list
 
 @pytest.fixture
 def c(libdarknet, weights):
-    """Runs the original on the job, whose images become PNG: its JPEG decoder is not OpenCV's."""
+    """Runs the original on the job, whose images become PNG, which every build decodes alike."""
     if not shutil.which("darknet"):
         pytest.skip("the program beside libdarknet is not on the path")
     names = [f"job/images/valid_{number:03}.png" for number in range(4)]

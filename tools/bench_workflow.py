@@ -1,0 +1,187 @@
+"""How much of the bare network's rate the commands keep, and what a COCO-sized data set costs to prepare.
+
+    python tools/bench_workflow.py [prepare | rates]
+
+All inputs are generated in a temporary folder, so they come from the page cache. A command's rate leaves
+out its start-up: it is taken from the difference between a long run and a short one.
+"""
+
+import argparse
+import io
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import chdir, redirect_stderr, redirect_stdout
+from pathlib import Path
+from statistics import median
+
+import cv2
+import numpy as np
+
+import pydarknet
+from pydarknet import cli
+from pydarknet.architecture import Architecture
+from pydarknet.detection.pictures import prepare
+from pydarknet.formats.files import BUNDLE
+from pydarknet.parameters import Parameters
+
+CFG = BUNDLE / "yolov3-tiny.cfg"
+SIZE = 640, 480
+SHORT, LONG, ROUNDS = 10, 160, 3
+OBJECTS = 10  # slots above 0.5 in a typical image
+
+IMAGES, BOXES = 120_000, 860_000
+OUTLINE = 58  # numbers in each; this makes the file about as large as instances_train2017.json, 450 MB
+LINKS = 50_000  # to one file; ext4 allows 65,000
+
+
+def scene(random: np.random.Generator) -> np.ndarray:
+    """Detail at every scale, so that its JPEG is as large as a photograph's."""
+    octaves = (random.normal(0, 22, (side * 3, side * 4, 3)).astype(np.float32) for side in (1, 4, 16, 64))
+    return (128 + sum(cv2.resize(octave, SIZE) for octave in octaves)).clip(0, 255).astype(np.uint8)
+
+
+def write_weights(image: np.ndarray) -> None:
+    """Random weights, with heads that find about as much as trained ones, so that there is drawing to do."""
+    architecture = Architecture(CFG)
+    parameters = Parameters(architecture)
+    for layer in architecture.layers:
+        parameters[layer.index].get("rolling_variance", np.empty(0))[:] = 1
+    parameters.save("tiny.weights")
+    net = pydarknet.load_network(CFG, "tiny.weights")
+    fitted = prepare(image, net.settings, letterbox=True).input
+    for head, result in zip(net.heads, net.loss(fitted, [np.empty((0, 5))], training=False), strict=True):
+        values = parameters[head.index - 1]
+        weights, biases = values["weights"].reshape(3, 85, -1), values["biases"].reshape(3, 85)
+        logits = result.logits.reshape(3, 85, -1)[:, 4]
+        gain = 3 / logits.std()
+        weights[:, 4] *= gain
+        biases[:, 4] = -gain * np.sort(logits, axis=None)[-OBJECTS // 2 - 1]
+        weights[:, :4] = weights[:, 5:] = 0
+        biases[:, 5:], biases[:, 5 + head.index] = -9, 9
+    parameters.save("tiny.weights")
+
+
+def write_inputs(count: int, image: np.ndarray) -> None:
+    """The scene, panning."""
+    folder = Path(f"images{count}")
+    folder.mkdir()
+    video = cv2.VideoWriter(f"{count}.mp4", cv2.VideoWriter.fourcc(*"mp4v"), 25, SIZE)
+    for number in range(count):
+        frame = np.roll(image, 2 * number, axis=1)
+        video.write(frame)
+        cv2.imwrite(f"{folder}/{number}.jpg", frame, [cv2.IMWRITE_JPEG_QUALITY, 90])
+        (folder / f"{number}.txt").write_text("16 .5 .5 .2 .3\n" * 7)
+    video.release()
+    Path(f"{count}.txt").write_text("".join(f"{path}\n" for path in folder.glob("*.jpg")))
+    Path(f"{count}.data").write_text(f"classes=80\nvalid={count}.txt\nnames={BUNDLE / 'coco.names'}\n")
+
+
+def run_here(command: str, count: int) -> tuple[np.ndarray, str]:
+    """Seconds on the clock and on the processors, and what the command printed."""
+    name, *rest = command.format(count).split()
+    before = np.array([time.perf_counter(), time.process_time()])
+    with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as errors:
+        status = cli.main(["detector", name, f"{count}.data", str(CFG), "tiny.weights", *rest])
+    assert status == 0, errors.getvalue()
+    return np.array([time.perf_counter(), time.process_time()]) - before, out.getvalue()
+
+
+def rates() -> None:
+    image = scene(np.random.default_rng(0))
+    write_weights(image)
+    for count in SHORT, LONG:
+        write_inputs(count, image)
+    net = pydarknet.load_network(CFG, "tiny.weights")
+    fitted = prepare(image, net.settings, letterbox=True).input
+
+    def bare() -> float:
+        net.forward(fitted)
+        started = time.perf_counter()
+        for _ in range(LONG // 2):
+            net.forward(fitted)
+        return (time.perf_counter() - started) / (LONG // 2)
+
+    print(f"yolov3-tiny on {net.device}, images of {SIZE[0]} x {SIZE[1]}, the median of {ROUNDS} rounds")
+    for command in "map", "test images{}", "demo {}.mp4", "demo {}.mp4 -out_filename out.mp4":
+        run_here(command, SHORT)
+        rounds = []
+        for _ in range(ROUNDS):
+            (short, _), alone, (long, out) = run_here(command, SHORT), bare(), run_here(command, LONG)
+            wall, cpu = (long - short) / (LONG - SHORT)
+            rounds.append((1 / alone, 1 / wall, alone / wall, 1000 * cpu))
+        alone, rate, share, cpu = map(median, zip(*rounds, strict=True))
+        found = "" if command == "map" else f", {out.count('%') / LONG:.0f} objects an image"
+        print(
+            f"  {command.format(LONG):36} {rate:5.1f} images/s, {share:4.0%} of the network's {alone:.1f}"
+            f"  ({cpu:.1f} ms of CPU{found})"
+        )
+
+
+def write_coco() -> None:
+    random = np.random.default_rng(0)
+    Path("train").mkdir()
+    for number in range(IMAGES):
+        path = Path(f"train/{number:012}.jpg")
+        if number % LINKS:
+            path.hardlink_to(f"train/{number - number % LINKS:012}.jpg")
+        else:
+            cv2.imwrite(str(path), scene(random))
+    images = [{"id": n, "file_name": f"{n:012}.jpg", "width": 640, "height": 480} for n in range(IMAGES)]
+    categories = [{"id": n, "name": f"thing {n}"} for n in range(1, 81)]
+    outline = json.dumps(random.uniform(100, 480, OUTLINE).round(2).tolist(), separators=(",", ":"))
+    boxes = np.hstack([random.uniform(0, 240, (BOXES, 2)), np.exp(random.uniform(1, 5.5, (BOXES, 2)))]).round(
+        2
+    )
+    with Path("instances_train.json").open("w") as file:
+        file.write(
+            f'{{"images": {json.dumps(images)}, "categories": {json.dumps(categories)}, "annotations": ['
+        )
+        for n, box in enumerate(boxes.tolist()):
+            file.write(
+                f'{"," * (n > 0)}{{"segmentation": [{outline}], "area": 702.1, "iscrowd": 0, '
+                f'"image_id": {n * 7919 % IMAGES}, "bbox": {box}, "category_id": {n % 80 + 1}, "id": {n}}}'
+            )
+        file.write("]}")
+
+
+def run_apart(command: str, expected: str) -> None:
+    environment = os.environ | {"PYTHONPATH": str(Path(pydarknet.__file__).parents[1])}
+    started = time.perf_counter()
+    words = [sys.executable, "-m", "pydarknet", *command.split()]
+    with subprocess.Popen(
+        words, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as child:
+        out = child.stdout.read()
+        usage = os.wait4(child.pid, 0)[2]
+    assert expected in out, out
+    print(
+        f"  {command.split(' -')[0]:36} {time.perf_counter() - started:5.1f} s "
+        f"({usage.ru_utime:.1f} user, {usage.ru_stime:.1f} system), {usage.ru_maxrss / 1e6:.2f} GB"
+    )
+
+
+def preparation() -> None:
+    write_coco()
+    print(f"{IMAGES:,} images, {BOXES:,} boxes, {Path('instances_train.json').stat().st_size / 1e6:.0f} MB")
+    run_apart("convert coco instances_train.json", f"boxes: {BOXES:,}")
+    run_apart(
+        "detector calc_anchors coco.data -num_of_clusters 9 -width 416 -height 416", f"read {BOXES} boxes"
+    )
+
+
+def main() -> None:
+    parts = {"prepare": preparation, "rates": rates}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("part", nargs="?", choices=parts, help="default: both")
+    chosen = parser.parse_args().part
+    for name in [chosen] if chosen else parts:
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            parts[name]()
+
+
+if __name__ == "__main__":
+    main()
