@@ -44,12 +44,12 @@ def run(args: argparse.Namespace) -> None:
     template = Architecture(find_file(args.cfg), args.dialect)
     template.announce()
     if args.source.is_dir():
-        name = args.out or args.source.resolve().name.replace(".", "-")  # checkpoints' names end at a dot
+        name = args.out or _name_for(args.source)
         drafts, dataset = split_folder(args.source, name, args.names, args.valid, args.seed)
         data_path, validates = f"{name}.data", f"{name}_valid.txt" in drafts
     else:
         data = read_data(find_file(args.source))
-        name = args.out or data.path.stem.replace(".", "-")
+        name = args.out or _name_for(data.path.with_suffix(""))
         drafts, dataset = {}, _training_set(data)
         data_path, validates = str(data.path), data.valid is not None
 
@@ -59,6 +59,14 @@ def run(args: argparse.Namespace) -> None:
     print(f"Wrote {', '.join(path for path in drafts if path.startswith((f'{name}.', f'{name}_')))}")
     flags = ["-map"] * validates + ["-dialect", args.dialect] * (args.dialect != "auto")
     _print_next_steps(template, ["pydarknet", "detector", "train", data_path, f"{name}.cfg"], flags)
+
+
+def _name_for(source: Path) -> str:
+    """For cells/images, cells. It has no dot, at which checkpoints' names would end."""
+    from pydarknet.formats.labels import IMAGE_FOLDERS
+
+    source = source.resolve()
+    return (source.parent.name if source.name in IMAGE_FOLDERS else source.name).replace(".", "-") or "job"
 
 
 def _training_set(data: "DataFile") -> "Dataset":
