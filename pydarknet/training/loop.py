@@ -42,7 +42,7 @@ def train(run: Run, callback: Callable[[Report], object] = lambda report: None) 
     """
     network, ranks, interrupts = run.network, run.ranks, Interrupts()
     saver, subdivisions = _Saver(run), ranks.subdivisions(network.settings)
-    with Records(run) as records, interrupts, open_loader(run, subdivisions) as loader:
+    with interrupts, Records(run) as records, open_loader(run, subdivisions) as loader:
         while network.iteration < network.settings.max_batches:
             started = time.perf_counter()
             # Accumulating commits nothing, so a signal need not wait for the end of a long iteration.

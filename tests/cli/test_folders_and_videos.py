@@ -4,6 +4,7 @@ import io
 import json
 import re
 import shutil
+from itertools import cycle
 from pathlib import Path
 
 import cv2
@@ -12,6 +13,7 @@ import pytest
 from jobs import CFG, DATA
 
 from pydarknet.data.images import read_image, write_image
+from pydarknet.detection import find
 from pydarknet.formats.labels import read_labels
 
 IMAGE = "job/images/valid_000.jpg"
@@ -113,3 +115,21 @@ def test_demo_explains_what_it_cannot_do(demo, words, message):
     before = Path("in.avi").read_bytes()
     result = demo(*words)
     assert (result.status, message in result.err, Path("in.avi").read_bytes()) == (1, True, before)
+
+
+def test_ctrl_c_leaves_a_playable_video_and_valid_json(demo, test, monkeypatch):
+    turns = cycle([find.find_objects, find.find_objects, None])
+
+    def find_objects(*arguments):
+        if real := next(turns):
+            return real(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(find, "find_objects", find_objects)
+    assert (
+        demo("in.avi", "-out_filename", "out.mp4").status
+        == test("job/images", "-out", "x.json").status
+        == 130
+    )
+    assert cv2.VideoCapture("out.mp4").get(cv2.CAP_PROP_FRAME_COUNT) == 2
+    assert len(json.loads(Path("x.json").read_text())) == 2
