@@ -16,7 +16,6 @@ import tempfile
 import time
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
-from statistics import median
 
 import cv2
 import numpy as np
@@ -31,7 +30,7 @@ from pydarknet.parameters import Parameters
 CFG = BUNDLE / "yolov3-tiny.cfg"
 SIZE = 640, 480
 SHORT, LONG, ROUNDS = 10, 160, 3
-OBJECTS = 10  # slots above 0.5 in a typical image
+OBJECTS = 10  # slots above 0.5 in the first image; panning brings more
 
 IMAGES, BOXES = 120_000, 860_000
 OUTLINE = 58  # numbers in each; this makes the file about as large as instances_train2017.json, 450 MB
@@ -80,14 +79,19 @@ def write_inputs(count: int, image: np.ndarray) -> None:
     Path(f"{count}.data").write_text(f"classes=80\nvalid={count}.txt\nnames={BUNDLE / 'coco.names'}\n")
 
 
+def clocks() -> np.ndarray:
+    """Seconds on the wall and on the processors."""
+    return np.array([time.perf_counter(), time.process_time()])
+
+
 def run_here(command: str, count: int) -> tuple[np.ndarray, str]:
-    """Seconds on the clock and on the processors, and what the command printed."""
+    """The time that the command took, and what it printed."""
     name, *rest = command.format(count).split()
-    before = np.array([time.perf_counter(), time.process_time()])
+    before = clocks()
     with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as errors:
         status = cli.main(["detector", name, f"{count}.data", str(CFG), "tiny.weights", *rest])
     assert status == 0, errors.getvalue()
-    return np.array([time.perf_counter(), time.process_time()]) - before, out.getvalue()
+    return clocks() - before, out.getvalue()
 
 
 def rates() -> None:
@@ -98,12 +102,12 @@ def rates() -> None:
     net = pydarknet.load_network(CFG, "tiny.weights")
     fitted = prepare(image, net.settings, letterbox=True).input
 
-    def bare() -> float:
+    def bare() -> np.ndarray:
         net.forward(fitted)
-        started = time.perf_counter()
+        before = clocks()
         for _ in range(LONG // 2):
             net.forward(fitted)
-        return (time.perf_counter() - started) / (LONG // 2)
+        return (clocks() - before) / (LONG // 2)
 
     print(f"yolov3-tiny on {net.device}, images of {SIZE[0]} x {SIZE[1]}, the median of {ROUNDS} rounds")
     for command in "map", "test images{}", "demo {}.mp4", "demo {}.mp4 -out_filename out.mp4":
@@ -111,13 +115,13 @@ def rates() -> None:
         rounds = []
         for _ in range(ROUNDS):
             (short, _), alone, (long, out) = run_here(command, SHORT), bare(), run_here(command, LONG)
-            wall, cpu = (long - short) / (LONG - SHORT)
-            rounds.append((1 / alone, 1 / wall, alone / wall, 1000 * cpu))
-        alone, rate, share, cpu = map(median, zip(*rounds, strict=True))
+            each = (long - short) / (LONG - SHORT)
+            rounds.append((1 / alone[0], 1 / each[0], *(alone / each)))
+        network_rate, rate, share, cpu_share = np.median(rounds, axis=0)
         found = "" if command == "map" else f", {out.count('%') / LONG:.0f} objects an image"
         print(
-            f"  {command.format(LONG):36} {rate:5.1f} images/s, {share:4.0%} of the network's {alone:.1f}"
-            f"  ({cpu:.1f} ms of CPU{found})"
+            f"  {command.format(LONG):36} {rate:5.1f} images/s, {share:4.0%} of the network's "
+            f"{network_rate:.1f} ({cpu_share:.0%} by processor time{found})"
         )
 
 

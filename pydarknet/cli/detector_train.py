@@ -130,7 +130,7 @@ def _validation_lines(validation: "Validation", iou_thresh: float) -> list[str]:
     """The fork's lines, and the loss."""
     return [
         f" mean_average_precision (mAP@{iou_thresh:.2f}) = {validation.mean_ap:f}",
-        f" validation loss = {validation.loss:f}",
+        f" validation loss = {validation.loss:.7g}",
         *["New best mAP!"] * validation.is_best,
     ]
 

@@ -1,5 +1,6 @@
 """The training loop: C's `train_detector`."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ from pydarknet.training.records import Records
 from pydarknet.training.run import Run
 from pydarknet.training.step import Step, commit_step
 from pydarknet.training.validation import Validation
+
+log = logging.getLogger("pydarknet")
 
 BACKUP_EVERY = 100  # iterations
 BACKUP_SECONDS = 600  # 100 iterations can take an hour on a CPU
@@ -76,6 +79,8 @@ def _validate_if_due(run: Run, interrupts: Interrupts) -> Validation | None:
     with interrupts.allowed():
         validation = run.validator.measure(run.history.highest("mAP"))
     run.history.record(mAP=validation.mean_ap, valid_loss=validation.loss)
+    if run.validator.is_early() and validation.loss > 10 * run.history.latest("average", 0):
+        log.info("These figures say little yet: as in C, batch norm's rolling statistics are still settling")
     if validation.is_best or not run.checkpoints.path(BEST).exists():
         run.save(BEST)
     return validation

@@ -55,6 +55,12 @@ class Validator:
             iteration % self.interval == 0 and iteration >= settings.burn_in
         )
 
+    def is_early(self) -> bool:
+        """Whether the rolling statistics, which start at 0, are still more than 1% short."""
+        network = self.network
+        kept = 1 - network.dialect.batch_norm.rolling_rate
+        return kept ** (network.iteration * network.settings.subdivisions) > 0.01
+
     def measure(self, best_so_far: float) -> Validation:
         evaluation = evaluate(
             self.network,
