@@ -3,7 +3,7 @@
     python tools/bench_workflow.py [prepare | rates]
 
 All inputs are generated in a temporary folder, so they come from the page cache. A command's rate leaves
-out its start-up: it is taken from the difference between a long run and a short one.
+out its start-up, and the picture that `map` ends with.
 """
 
 import argparse
@@ -14,8 +14,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import chdir, redirect_stderr, redirect_stdout
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import cv2
 import numpy as np
@@ -25,11 +28,12 @@ from pydarknet import cli
 from pydarknet.architecture import Architecture
 from pydarknet.detection.pictures import prepare
 from pydarknet.formats.files import BUNDLE
+from pydarknet.network import Network
 from pydarknet.parameters import Parameters
 
 CFG = BUNDLE / "yolov3-tiny.cfg"
 SIZE = 640, 480
-SHORT, LONG, ROUNDS = 10, 160, 3
+FRAMES, WARM_UP, ROUNDS = 100, 10, 3
 OBJECTS = 10  # slots above 0.5 in the first image; panning brings more
 
 IMAGES, BOXES = 120_000, 860_000
@@ -64,19 +68,19 @@ def write_weights(image: np.ndarray) -> None:
     parameters.save("tiny.weights")
 
 
-def write_inputs(count: int, image: np.ndarray) -> None:
+def write_inputs(image: np.ndarray) -> None:
     """The scene, panning."""
-    folder = Path(f"images{count}")
+    folder = Path("images")
     folder.mkdir()
-    video = cv2.VideoWriter(f"{count}.mp4", cv2.VideoWriter.fourcc(*"mp4v"), 25, SIZE)
-    for number in range(count):
+    video = cv2.VideoWriter("in.mp4", cv2.VideoWriter.fourcc(*"mp4v"), 25, SIZE)
+    for number in range(FRAMES):
         frame = np.roll(image, 2 * number, axis=1)
         video.write(frame)
         cv2.imwrite(f"{folder}/{number}.jpg", frame, [cv2.IMWRITE_JPEG_QUALITY, 90])
         (folder / f"{number}.txt").write_text("16 .5 .5 .2 .3\n" * 7)
     video.release()
-    Path(f"{count}.txt").write_text("".join(f"{path}\n" for path in folder.glob("*.jpg")))
-    Path(f"{count}.data").write_text(f"classes=80\nvalid={count}.txt\nnames={BUNDLE / 'coco.names'}\n")
+    Path("valid.txt").write_text("".join(f"{path}\n" for path in folder.glob("*.jpg")))
+    Path("bench.data").write_text(f"classes=80\nvalid=valid.txt\nnames={BUNDLE / 'coco.names'}\n")
 
 
 def clocks() -> np.ndarray:
@@ -84,43 +88,45 @@ def clocks() -> np.ndarray:
     return np.array([time.perf_counter(), time.process_time()])
 
 
-def run_here(command: str, count: int) -> tuple[np.ndarray, str]:
-    """The time that the command took, and what it printed."""
-    name, *rest = command.format(count).split()
-    before = clocks()
-    with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as errors:
-        status = cli.main(["detector", name, f"{count}.data", str(CFG), "tiny.weights", *rest])
+def time_per_image(work: Callable[[], object]) -> np.ndarray:
+    """From the start of one forward pass to the start of the next, once the first few are over."""
+    starts, forward = [], Network.forward
+
+    def noted(network: Network, images: np.ndarray) -> list[np.ndarray]:
+        starts.append(clocks())
+        return forward(network, images)
+
+    with patch.object(Network, "forward", noted):
+        work()
+    assert len(starts) == FRAMES
+    return (starts[-1] - starts[WARM_UP]) / (FRAMES - 1 - WARM_UP)
+
+
+def run_here(command: str, out: io.StringIO) -> None:
+    name, *rest = command.split()
+    with redirect_stdout(out), redirect_stderr(io.StringIO()) as errors:
+        status = cli.main(["detector", name, "bench.data", str(CFG), "tiny.weights", *rest])
     assert status == 0, errors.getvalue()
-    return clocks() - before, out.getvalue()
 
 
 def rates() -> None:
     image = scene(np.random.default_rng(0))
     write_weights(image)
-    for count in SHORT, LONG:
-        write_inputs(count, image)
+    write_inputs(image)
     net = pydarknet.load_network(CFG, "tiny.weights")
     fitted = prepare(image, net.settings, letterbox=True).input
-
-    def bare() -> np.ndarray:
-        net.forward(fitted)
-        before = clocks()
-        for _ in range(LONG // 2):
-            net.forward(fitted)
-        return (clocks() - before) / (LONG // 2)
-
     print(f"yolov3-tiny on {net.device}, images of {SIZE[0]} x {SIZE[1]}, the median of {ROUNDS} rounds")
-    for command in "map", "test images{}", "demo {}.mp4", "demo {}.mp4 -out_filename out.mp4":
-        run_here(command, SHORT)
-        rounds = []
+    for command in "map", "test images", "demo in.mp4", "demo in.mp4 -out_filename out.mp4":
+        rounds, out = [], io.StringIO()
         for _ in range(ROUNDS):
-            (short, _), alone, (long, out) = run_here(command, SHORT), bare(), run_here(command, LONG)
-            each = (long - short) / (LONG - SHORT)
+            alone = time_per_image(lambda: all(net.forward(fitted) for _ in range(FRAMES)))
+            each = time_per_image(partial(run_here, command, out))
             rounds.append((1 / alone[0], 1 / each[0], *(alone / each)))
         network_rate, rate, share, cpu_share = np.median(rounds, axis=0)
-        found = "" if command == "map" else f", {out.count('%') / LONG:.0f} objects an image"
+        objects = out.getvalue().count("%") / ROUNDS / FRAMES
+        found = "" if command == "map" else f", {objects:.0f} objects an image"
         print(
-            f"  {command.format(LONG):36} {rate:5.1f} images/s, {share:4.0%} of the network's "
+            f"  {command:36} {rate:5.1f} images/s, {share:4.0%} of the network's "
             f"{network_rate:.1f} ({cpu_share:.0%} by processor time{found})"
         )
 

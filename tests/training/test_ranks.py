@@ -159,3 +159,9 @@ def test_gpus_that_cannot_be_had_are_refused(flags, words, monkeypatch, capsys):
     monkeypatch.setattr(cuda, "count_gpus", lambda: 2)
     assert main([*TRAIN, *flags]) != 0
     assert words in capsys.readouterr().err
+
+
+def test_the_leader_alone_validates_and_keeps_the_history(launch):
+    status, output = finish(launch(mpiexec.command(2, [*SEEDED, "-map", "-show_imgs"])))
+    assert (status, output.count("New best mAP!")) == (0, 1)
+    assert len((BACKUP / "history_tiny.csv").read_text().splitlines()) == 1 + 12
