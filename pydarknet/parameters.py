@@ -69,7 +69,8 @@ class Parameters:
         sizes = [cut.header.size + FLOAT.itemsize * end for end in ends]
         for layer, size in zip(layers, sizes, strict=True):
             if size > cut.size:
-                return f" It ends inside layer {layer.index}, and {self.architecture.path} needs {sizes[-1]:,} bytes"
+                cfg = self.architecture.path
+                return f" It ends inside layer {layer.index}, and {cfg} needs {sizes[-1]:,} bytes"
         return ""
 
     def _explain_misfit(
