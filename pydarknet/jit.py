@@ -146,8 +146,8 @@ def _where_on_numbers(condition: Any, a: Any, b: Any) -> Any:
     return (lambda condition, a, b: a if condition else b) if condition == numba.boolean else None
 
 
-_LEAST, _MOST, _LOG2_E = np.float32([-87, 88, math.log2(math.e)])
-_LN2_HIGH, _LN2_LOW = np.float32([0.693359375, math.log(2) - 0.693359375])  # n × the first is exact
+_LEAST, _MOST, _LOG2_E = map(float32, (-87, 88, math.log2(math.e)))
+_LN2_HIGH, _LN2_LOW = map(float32, (0.693359375, math.log(2) - 0.693359375))  # n × the first is exact
 _ROUNDER = float32(1.5 * 2**23 + 127)  # adding it rounds to an integer n, and leaves n + 127 in the low bits
 _T0, _T1, _T2, _T3, _T4, _T5, _T6 = (float32(1 / math.factorial(k)) for k in range(7))
 
