@@ -86,4 +86,6 @@ def fraction(text: str) -> float:
 
 def require_extra(extra: str, module: str, purpose: str) -> None:
     if find_spec(module) is None:
-        raise DarknetError(f"{purpose} needs the `{extra}` extra: pip install 'pydarknet[{extra}]'")
+        raise DarknetError(
+            f'{purpose} needs an extra; in pydarknet\'s checkout, run: pip install ".[{extra}]"'
+        )
