@@ -8,7 +8,7 @@ from typing import Any
 
 from pydarknet.errors import DataError
 from pydarknet.formats.files import clean_path, exists, looks_like, some_of
-from pydarknet.prepare.convert import Annotated, Annotations, Object
+from pydarknet.prepare.convert import Annotated, Annotations, Object, pixels
 
 TRIED = 100  # file names that may tell where the images are
 
@@ -45,16 +45,16 @@ def _without_outlines(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _name(category: dict[str, Any]) -> str:
-    return " ".join(str(category["name"]).split()) or f"category {category['id']}"
+    name = category["name"]
+    return " ".join(str("" if name is None else name).split()) or f"category {category['id']}"
 
 
 def _class_names(document: dict[str, Any]) -> list[str]:
     """Some tools list the categories' common parent among them. Without a box, it is no class."""
     categories = sorted(document["categories"], key=lambda category: int(category["id"]))
     used = {int(entry["category_id"]) for entry in document.get("annotations", ())}
-    parents = {
-        entry.get("supercategory") for entry in categories if entry.get("supercategory") != entry["name"]
-    }
+    children = [entry for entry in categories if entry.get("supercategory") not in (None, "", entry["name"])]
+    parents = {entry["supercategory"] for entry in children}
     return [_name(entry) for entry in categories if int(entry["id"]) in used or entry["name"] not in parents]
 
 
@@ -65,8 +65,8 @@ def _read_images(document: dict[str, Any], path: Path, folder: Path | None) -> l
     images = {
         str(entry["id"]): Annotated(
             os.path.normpath(os.path.join(place, file)),
-            float(entry.get("width") or 0),
-            float(entry.get("height") or 0),
+            pixels(entry.get("width") or 0),
+            pixels(entry.get("height") or 0),
             [],
         )
         for entry, file in zip(document["images"], files, strict=True)
@@ -81,7 +81,7 @@ def _read_images(document: dict[str, Any], path: Path, folder: Path | None) -> l
             raise DataError(
                 f"{path}: annotation {entry.get('id')} has {key} {entry[key]}, which the file does not list"
             )
-        left, top, width, height = map(float, entry["bbox"])
+        left, top, width, height = map(pixels, entry["bbox"])
         crowd = bool(int(entry.get("iscrowd") or 0))
         image.objects.append(Object(name, left, top, left + width, top + height, crowd))
     return list(images.values())

@@ -1,6 +1,7 @@
 """Annotations in pixels, as the COCO and VOC readers give them, made into Darknet's files."""
 
 import logging
+import math
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -37,6 +38,14 @@ class Annotations(NamedTuple):
     names: list[str]  # in the order of their class ids
     train: list[Annotated]
     valid: list[Annotated]
+
+
+def pixels(value: str | float) -> float:
+    """A coordinate or a size. `float` alone would let nan and inf through."""
+    number = float(value)
+    if not math.isfinite(number):
+        raise ValueError(f"{value} is not a number of pixels")
+    return number
 
 
 def write_job(annotations: Annotations, name: str, results: str) -> Counter[str]:

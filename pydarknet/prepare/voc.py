@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 from pydarknet.errors import DataError
 from pydarknet.formats.data import read_names
 from pydarknet.formats.files import MIB, clean_path, files_in, images_in, read_lines, some_of
-from pydarknet.prepare.convert import Annotated, Annotations, Object
+from pydarknet.prepare.convert import Annotated, Annotations, Object, pixels
 
 log = logging.getLogger("pydarknet")
 
@@ -96,4 +96,4 @@ def _read_object(element: ElementTree.Element) -> Object:
 
 
 def _number(text: str) -> float:
-    return float(text.replace(",", "."))
+    return pixels(text.replace(",", "."))

@@ -160,3 +160,22 @@ def test_broken_xml_is_named(cli):
     write("V/a.xml", "<annotation><object>")
     result = cli("convert", "voc", "V")
     assert (result.status, "V/a.xml" in result.err, "line 1" in result.err) == (1, True, True)
+
+
+@pytest.mark.parametrize("bad", [float("nan"), float("inf")])
+def test_a_coordinate_that_is_not_finite_stops_and_writes_nothing(cli, bad):
+    coco(TRAIN, "coco/train2017", [(1, [10, 10, bad, 20], 0)])
+    image("V/a.jpg")
+    voc("V/a.xml", [("cat", (1, 1, bad, 20), 0)])
+    for kind, given, named in ("coco", TRAIN, TRAIN), ("voc", "V", "V/a.xml"):
+        result = cli("convert", kind, given)
+        assert (result.status, named in result.err, f"{bad} is not a number" in result.err) == (1, True, True)
+    assert not list(Path().rglob("*.txt"))
+
+
+def test_a_category_without_a_name_keeps_its_place(cli):
+    categories = [{"id": 1, "name": None}, {"id": 2, "name": "cat"}]
+    coco(TRAIN, "coco/train2017", [(2, [10, 10, 20, 20], 0)], categories)
+    assert cli("convert", "coco", TRAIN).status == 0
+    assert read_names(Path("coco.names")) == ["category 1", "cat"]
+    assert labels("coco/train2017/007.txt")[0][0] == 1
