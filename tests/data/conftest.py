@@ -6,8 +6,6 @@ import pytest
 
 from pydarknet.data.images import write_image
 
-LIBDARKNET = Path("/usr/lib/darknet/libdarknet.so")
-
 
 class Image(ctypes.Structure):
     _fields_ = (
@@ -19,11 +17,9 @@ class Image(ctypes.Structure):
 
 
 @pytest.fixture(scope="session")
-def c_image_function():
+def c_image_function(libdarknet):
     """Calls one of C's image functions on (C, H, W) float32 arrays, ints and floats."""
-    if not LIBDARKNET.exists():
-        pytest.skip("libdarknet is not installed")
-    library = ctypes.CDLL(str(LIBDARKNET))
+    library = ctypes.CDLL(str(libdarknet))
 
     def to_c(value):
         if isinstance(value, np.ndarray):
