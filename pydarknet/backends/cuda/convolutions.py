@@ -2,7 +2,7 @@
 
 Tensors are all float32 or all bfloat16, contiguous and aligned to 16 bytes: x and y are
 (N, H, W, C), and w is (filters, size, size, channels per group). cuDNN finds the number of groups
-from these shapes. Channel counts such as 3 and 255 are given as they are, as PyTorch gives them.
+from these shapes. ops.py has padded the channels already.
 """
 
 import math

@@ -110,27 +110,30 @@ class CudaOps(CupyOps):
         )
 
     # Convolution. Filters are channels-last too, in both directions. They have the type of the maps.
+    #
+    # Tensor cores take channels 16 bytes at a time. So counts such as 3 and 255 are padded with
+    # zeros: filters once, and a map as it passes through scratch memory. Groups are left as they are.
 
     def algorithm(self, conv: Convolution) -> str:
         return "cuDNN"
 
     def new_filters(self, conv: Convolution, backward: bool) -> Array:
-        filters, channels, size, _ = conv.weight_shape
-        return self.zeros((filters, size, size, channels), self.map_dtype)
+        return self.zeros(self._filter_shape(conv), self.map_dtype)
 
     def new_gradient(self, conv: Convolution) -> Array:
-        return self.zeros(self.new_filters(conv, False).shape)
+        return self.zeros(self._filter_shape(conv))
 
     def pack_filters(
         self, conv: Convolution, backward: bool, weights: Array, gain: Array, out: Array
     ) -> None:
+        weights = weights.transpose(0, 2, 3, 1)
         if gain is None:
-            self.copy(weights.transpose(0, 2, 3, 1), out)
+            self.copy(weights, _corner(out, weights.shape))
         else:
-            self.multiply(weights.transpose(0, 2, 3, 1), gain[:, None, None, None], None, out)
+            self.multiply(weights, gain[:, None, None, None], None, _corner(out, weights.shape))
 
     def collect_gradient(self, conv: Convolution, gradient: Array, updates: Array) -> None:
-        self.combine(1.0, gradient.transpose(0, 3, 1, 2), 1.0, updates, updates)
+        self.combine(1.0, _corner(gradient.transpose(0, 3, 1, 2), updates.shape), 1.0, updates, updates)
         self.clear(gradient)
 
     def conv_forward(
@@ -143,22 +146,23 @@ class CudaOps(CupyOps):
         addend: Array,
         out: Array,
     ) -> None:
-        y = out if self._is_dense(out) else self._scratch("y", out.shape, self.map_dtype)
-        self._convolve("y", conv, self._dense("x", x), filters, y)
+        y = self._room(conv, "y", out)
+        self._convolve("y", conv, self._given(conv, "x", x), filters, y)
         if y is not out or biases is not None or activation != Activation.LINEAR or addend is not None:
+            y = _corner(y, out.shape)
             self.launch.map("activate", out.shape, activation, len(out), y, None, biases, addend, out)
 
     def conv_backward(
         self, conv: Convolution, delta: Array, filters: Array, addend: Array, out: Array
     ) -> None:
-        x = out if self._is_dense(out) else self._scratch("x", out.shape, self.map_dtype)
-        self._convolve("x", conv, x, filters, self._dense("y", delta))
+        x = self._room(conv, "x", out)
+        self._convolve("x", conv, x, filters, self._given(conv, "y", delta))
         if x is not out or addend is not None:
-            self.combine(1.0, x, 1.0, addend, out)
+            self.combine(1.0, _corner(x, out.shape), 1.0, addend, out)
 
     def conv_gradient(self, conv: Convolution, x: Array, delta: Array, gradient: Array) -> None:
         w = self._scratch("w", gradient.shape, self.map_dtype)
-        self._convolve("w", conv, self._dense("x", x), w, self._dense("y", delta))
+        self._convolve("w", conv, self._given(conv, "x", x), w, self._given(conv, "y", delta))
         self.combine(1.0, w, 1.0, gradient, gradient)
 
     def bias_gradient(self, delta: Array, gradient: Array) -> None:
@@ -171,16 +175,33 @@ class CudaOps(CupyOps):
 
         self.card.convolutions.run(result, conv.window, x, w, y, workspace)
 
-    def _is_dense(self, x: Array) -> bool:
-        """Whether cuDNN can take it. A source of a route is a slice of the route's channels, and is not."""
-        return x.dtype == self.map_dtype and x.flags.c_contiguous and self.card.address(x) % 16 == 0
+    def _filter_shape(self, conv: Convolution) -> tuple[int, ...]:
+        filters, channels, size, _ = conv.weight_shape
+        return self._padded(conv, filters), size, size, self._padded(conv, channels)
 
-    def _dense(self, name: str, x: Array) -> Array:
-        if self._is_dense(x):
+    def _padded(self, conv: Convolution, channels: int) -> int:
+        step = 16 // np.dtype(self.map_dtype).itemsize if conv.groups == 1 else 1
+        return math.ceil(channels / step) * step
+
+    def _room(self, conv: Convolution, name: str, x: Array) -> Array:
+        """x itself if cuDNN can take it, and otherwise scratch memory of x's shape, padded.
+
+        A source of a route, for one, is a slice of the route's channels, which cuDNN cannot take.
+        """
+        shape = (*x.shape[:3], self._padded(conv, x.shape[3]))
+        is_dense = x.flags.c_contiguous and self.card.address(x) % 16 == 0
+        if is_dense and x.shape == shape and x.dtype == self.map_dtype:
             return x
-        dense = self._scratch(name, x.shape, self.map_dtype)
-        self.copy(x, dense)
-        return dense
+        return self._scratch(name, shape, self.map_dtype)
+
+    def _given(self, conv: Convolution, name: str, x: Array) -> Array:
+        """`_room`, holding x. Stale NaN in the padding would survive a product with zero."""
+        room = self._room(conv, name, x)
+        if room is not x:
+            self.copy(x, _corner(room, x.shape))
+        if room.shape != x.shape:
+            self.clear(room[..., x.shape[3] :])
+        return room
 
     # Batch norm
 
@@ -281,3 +302,8 @@ class CudaOps(CupyOps):
     def _flat(self, *arrays: Array) -> Sequence[Array]:
         """Weights in C's layout end in an axis of 1 or 3, which would rule out 16-byte loads."""
         return [x.reshape(-1) for x in arrays] if all(x.flags.c_contiguous for x in arrays) else arrays
+
+
+def _corner(padded: Array, shape: tuple[int, ...]) -> Array:
+    """A view without the padding."""
+    return padded[tuple(map(slice, shape))]

@@ -122,6 +122,8 @@ class HostCard:
         assert {x.dtype.name, w.dtype.name, y.dtype.name} == {
             "bfloat16" if self.precision == "bf16" else "float32"
         }
+        if x.shape[3] == w.shape[3]:  # one group
+            assert all(array.shape[3] * array.itemsize % 16 == 0 for array in (x, w, y))
         conv, ops, spare = (
             Convolution(window, x.shape[3], len(w), x.shape[3] // w.shape[3]),
             Ops(),
