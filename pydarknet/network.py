@@ -247,8 +247,9 @@ class Network:
 
     def _size_of(self, images: np.ndarray) -> Shape:
         channels = self.settings.channels
-        if not isinstance(images, np.ndarray) or images.dtype.kind != "f":
-            got = images.dtype if isinstance(images, np.ndarray) else type(images).__name__
+        is_array = isinstance(images, (np.ndarray, self.ops.xp.ndarray))
+        if not is_array or images.dtype.kind != "f":
+            got = images.dtype if is_array else type(images).__name__
             raise DataError(f"images must be a NumPy array of floats in 0..1, got {got}")
         if images.ndim != 4 or images.shape[1] != channels or not images.size:
             raise DataError(f"images must have the shape (N, {channels}, H, W), got {images.shape}")

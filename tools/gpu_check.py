@@ -219,14 +219,13 @@ def median_seconds(work: Callable[[], Any], seconds: float) -> float:
 def time_ours(
     parameters: Any, batch: Any, precision: str, training: bool, toy: bool
 ) -> tuple[float, list[Any]]:
-    """From images on the host to figures or outputs on the host. Also the first image's logits."""
+    """To figures or outputs on the host; also the first image's logits. Training's images are on the GPU."""
     from pydarknet.network import Network
 
     network = Network(
         parameters.architecture, parameters, device="cpu" if toy else "cuda", precision=precision
     )
-    images, truths = network.ops.staging(batch[0].shape), batch[1]
-    images[...] = batch[0]
+    images, truths = network.ops.from_host(batch[0]) if training else batch[0], batch[1]
     logits = [] if training else [head.logits for head in network.loss(images, truths, training=False)]
 
     def step() -> None:
@@ -238,7 +237,7 @@ def time_ours(
 
 
 def time_pytorch(parameters: Any, batch: Any, precision: str, logits: list[Any], toy: bool) -> float:
-    """Its training images stay on the GPU, and its loss is a bare sum of squares: both to its advantage."""
+    """Its loss is a bare sum of squares, and its image for inference is pinned: both to its advantage."""
     import torch
     from peers import pytorch
 

@@ -42,16 +42,13 @@ class Ops:
         """The array as this backend wants it: the very same one, if possible."""
         return self.xp.asarray(array, self.dtype if array.dtype.kind == "f" else np.int32)
 
-    def staging(self, shape: tuple[int, ...]) -> np.ndarray:
-        """Float32 host memory, not cleared, that `write` reads as fast as it can."""
-        return np.empty(shape, np.float32)
-
     def to_host(self, array: Array) -> np.ndarray:
         """As a NumPy array: the very same one, if possible."""
         return array
 
-    def write(self, out: Array, array: np.ndarray) -> None:
-        out[...] = self.from_host(array)
+    def write(self, out: Array, array: Array) -> None:
+        """`array` is NumPy's, or this backend's own."""
+        out[...] = self.xp.asarray(array, out.dtype)
 
     def wait(self) -> None:
         """Return once the device has done all that it was given."""

@@ -1,6 +1,6 @@
 """C's `load_data_detection`: jitter the aspect, place on grey, distort the colours, and flip.
 
-`draw` makes a sample's random choices. `render` and `move_truths` only carry them out.
+`draw` makes a sample's random choices. `place` and `move_truths` only carry them out.
 """
 
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from pydarknet.data.pixels import distort, resample
+from pydarknet.data.patches import Paint, Patch, Pick, Span, Tint
 from pydarknet.dialect import Dialect
 from pydarknet.layers.head import Head
 from pydarknet.settings import Settings
@@ -56,10 +56,18 @@ class Draw(NamedTuple):
     width: int
     height: int
     flip: bool
-    hue: float
-    saturation: float
-    exposure: float
+    tint: Tint
     order: np.ndarray  # which truths are kept, shuffled: of two that share a slot, the later one wins
+
+
+def sample(
+    rng: np.random.Generator, how: Augmentation, pick: Pick, net_size: tuple[int, int], paint: Paint
+) -> np.ndarray:
+    """Paint one input, and return its truths."""
+    image, truths = pick()
+    choices = draw(rng, how, (image.shape[1], image.shape[0]), net_size, len(truths))
+    paint(place(image, choices))
+    return move_truths(truths, choices, net_size)
 
 
 def draw(
@@ -88,10 +96,10 @@ def draw(
     )
 
 
-def draw_look(rng: np.random.Generator, augmentation: Augmentation) -> tuple[bool, float, float, float]:
-    """Whether to flip; and the changes to hue, saturation and exposure."""
+def draw_look(rng: np.random.Generator, augmentation: Augmentation) -> tuple[bool, Tint]:
+    """Whether to flip, and how the colours change."""
     flip, hue = rng.random() < 0.5 and augmentation.flip, augmentation.hue * rng.uniform(-1, 1)
-    return flip, hue, _factor(rng, augmentation.saturation), _factor(rng, augmentation.exposure)
+    return flip, Tint(hue, _factor(rng, augmentation.saturation), _factor(rng, augmentation.exposure))
 
 
 def _factor(rng: np.random.Generator, largest: float) -> float:
@@ -100,17 +108,19 @@ def _factor(rng: np.random.Generator, largest: float) -> float:
     return factor if rng.random() < 0.5 else 1 / factor
 
 
-def render(image: np.ndarray, choices: Draw, out: np.ndarray) -> None:
-    """C's `place_image`, `distort_image` and `flip_image`, into `out`: (C, H, W) contiguous float32."""
-    xs, ys = _positions(image.shape[1], choices.width), _positions(image.shape[0], choices.height)
-    resample(image, xs[::-1].copy() if choices.flip else xs, ys, out, choices.left, choices.top)
-    distort(out, choices.hue, choices.saturation, choices.exposure)
+def place(image: np.ndarray, choices: Draw) -> Patch:
+    across = _span(image.shape[1], choices.left, choices.width)
+    if choices.flip:
+        across = across._replace(origin=across.end - 1.0, step=-across.step)
+    return Patch(
+        image, across, _span(image.shape[0], choices.top, choices.height), choices.tint, on_grey=True
+    )
 
 
-def _positions(source: int, count: int) -> np.ndarray:
+def _span(source: int, start: int, count: int) -> Span:
     """Where `place_image` samples. Detection's `resize_image` differs: it ends on the last pixel."""
     step = np.float32(source) * (np.float32(1) / np.float32(count))  # rounded as C's -Ofast build does
-    return np.arange(count, dtype=np.float32) * step
+    return Span(start, start + count, float(start), float(step))
 
 
 def move_truths(truths: np.ndarray, choices: Draw, net_size: tuple[int, int]) -> np.ndarray:

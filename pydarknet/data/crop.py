@@ -4,18 +4,15 @@ An edge that moves outwards adds a margin in the picture's mean colour. Half of 
 run with mosaic=1 are four such crops, each of which lends the corner that faces the middle.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from pydarknet.data.augment import Augmentation, draw_look
-from pydarknet.data.pixels import distort
+from pydarknet.data.patches import Paint, Patch, Pick, Span, Tint
 
 LEAST_CUT = 0.2  # a mosaic's seams keep this part of the input away from its edges
-
-Pick = Callable[[], tuple[np.ndarray, np.ndarray]]  # a random picture and its truths
 
 
 class Crop(NamedTuple):
@@ -37,9 +34,11 @@ class Tile(NamedTuple):
     offset: np.ndarray
 
 
-def sample(rng: np.random.Generator, how: Augmentation, pick: Pick, out: np.ndarray) -> np.ndarray:
-    """Fill `out`, which is (C, H, W), and return its truths."""
-    net = np.array(out.shape[:0:-1])
+def sample(
+    rng: np.random.Generator, how: Augmentation, pick: Pick, net_size: tuple[int, int], paint: Paint
+) -> np.ndarray:
+    """Paint one input, and return its truths."""
+    net = np.array(net_size)
     mosaic = how.mosaic and rng.random() < 0.5
     cut = rng.integers((net * LEAST_CUT).astype(int), (net * (1 - LEAST_CUT)).astype(int), endpoint=True)
     found = []
@@ -50,8 +49,9 @@ def sample(rng: np.random.Generator, how: Augmentation, pick: Pick, out: np.ndar
         if mosaic:
             crop = _anchored(crop, corner) if rng.random() < 0.5 else crop
             tile = _quarter(crop, corner, cut, net)
-        flip, *colours = draw_look(rng, how)
-        render(image, crop, flip, colours, tile, out)
+        flip, tint = draw_look(rng, how)
+        if (tile.start < tile.end).all():
+            paint(stretch(image, crop, flip, tint, tile, net))
         found.append(move_truths(rng.permutation(truths), crop, flip, tile, net, how.mosaic_bound))
     return np.concatenate(found)[: how.max_boxes]
 
@@ -81,28 +81,16 @@ def _quarter(crop: Crop, corner: np.ndarray, cut: np.ndarray, net: np.ndarray) -
     return Tile(np.where(corner, cut, 0), np.where(corner, net, cut), offset)
 
 
-def render(
-    image: np.ndarray, crop: Crop, flip: bool, colours: list[float], tile: Tile, out: np.ndarray
-) -> None:
-    """Sample bilinearly, with pixels' centres aligned as in `cv2.resize`, and only where the tile shows."""
-    (left, top), (right, bottom) = tile.start.tolist(), tile.end.tolist()
-    if left == right or top == bottom:
-        return
-    size, net = np.array(image.shape[1::-1]), np.array(out.shape[:0:-1])
+def stretch(image: np.ndarray, crop: Crop, flip: bool, tint: Tint, tile: Tile, net: np.ndarray) -> Patch:
+    """Pixels' centres are aligned as in `cv2.resize`."""
+    size = np.array(image.shape[1::-1])
     step = crop.size * size / net
-    first = crop.near * size + (tile.start + tile.offset + 0.5) * step - 0.5
+    first = crop.near * size + (tile.offset + 0.5) * step - 0.5  # what input pixel 0 would show
     if flip:
         first[0], step[0] = size[0] - 1 - first[0], -step[0]
-    pixels = cv2.warpAffine(
-        image,
-        np.column_stack([np.diag(step), first]),
-        (right - left, bottom - top),
-        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-        borderValue=cv2.mean(image),
-    )
-    planes = np.multiply(cv2.split(pixels), np.float32(1 / 255))
-    distort(planes, *colours)
-    out[:, top:bottom, left:right] = planes
+    across, down = map(Span, *(pair.tolist() for pair in (tile.start, tile.end, -first / step, step)))
+    red, green, blue, _ = (level / 255 for level in cv2.mean(image))
+    return Patch(image, across, down, tint, border=(red, green, blue))
 
 
 def move_truths(

@@ -3,21 +3,24 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Self
 
 import numpy as np
 
-from pydarknet.data import crop
-from pydarknet.data.augment import Augmentation, draw, move_truths, render
+from pydarknet.backends.reference import Array
+from pydarknet.data import augment, crop
+from pydarknet.data.augment import Augmentation
 from pydarknet.data.dataset import Dataset
 from pydarknet.data.images import require_channels
+from pydarknet.data.patches import Painter
 from pydarknet.errors import DataError
 
 CACHE_BYTES = 1 << 30  # a data set that fits in this is decoded only once
 MAX_THREADS = 16
 STREAM = 0x10AD  # keeps these random numbers apart from others that come from the same seed
 
-Batch = tuple[np.ndarray, list[np.ndarray]]
+Batch = tuple[Array, list[np.ndarray]]
 
 
 class Loader:
@@ -26,7 +29,7 @@ class Loader:
     images     (batch, C, H, W) float32, where (W, H) = size(iteration). The caller may keep it
     truths     for each image, an (n, 5) array of class, x, y, w, h
     positions  the part of each batch to produce; by default all of it
-    allocate   gives the memory for `images`, which a GPU wants pinned
+    painter    resizes and tints the decoded pictures. A GPU's leaves `images` on that GPU
 
     Images are drawn with replacement, as in C. A sample depends only on the seed, the iteration
     and its position in the batch. What a thread raises is raised again by `next`.
@@ -44,7 +47,7 @@ class Loader:
         start: int,
         stop: int,
         positions: range | None = None,
-        allocate: Callable[[tuple[int, ...]], np.ndarray] = lambda shape: np.empty(shape, np.float32),
+        painter: Painter | None = None,
     ) -> None:
         require_channels(channels)
         self.dataset = dataset
@@ -52,7 +55,7 @@ class Loader:
         self.channels = channels
         self.seed = seed
         self.size = size
-        self.allocate = allocate
+        self.painter = painter or Painter()
         self.positions = range(batch) if positions is None else positions
 
         self._distinct = len(set(dataset.paths))
@@ -66,8 +69,9 @@ class Loader:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._pending = None
         self._pool.shutdown(cancel_futures=True)
+        self.painter.finish()  # before the memory of an unused batch goes to other work
+        self._pending = None
 
     def __iter__(self) -> Self:
         return self
@@ -77,28 +81,25 @@ class Loader:
             raise StopIteration
         images, samples = self._pending
         truths = [sample.result() for sample in samples]
+        self.painter.finish()
         self._pending = self._begin_batch()
         return images, truths
 
-    def _begin_batch(self) -> tuple[np.ndarray, list[Future[np.ndarray]]] | None:
+    def _begin_batch(self) -> tuple[Array, list[Future[np.ndarray]]] | None:
         iteration = next(self._iterations, None)
         if iteration is None:
             return None
         width, height = self.size(iteration)
-        images = self.allocate((len(self.positions), self.channels, height, width))
+        images = self.painter.new_batch((len(self.positions), self.channels, height, width))
         places = zip(self.positions, images, strict=True)
         return images, [self._pool.submit(self._sample, iteration, position, out) for position, out in places]
 
-    def _sample(self, iteration: int, position: int, out: np.ndarray) -> np.ndarray:
-        """Render one image into `out`, and return its truths."""
+    def _sample(self, iteration: int, position: int, out: Array) -> np.ndarray:
+        """Paint one image, and return its truths."""
         rng = np.random.default_rng((STREAM, self.seed, iteration, position))
-        if self.augmentation.crops:
-            return crop.sample(rng, self.augmentation, lambda: self._pick(rng), out)
-        image, truths = self._pick(rng)
-        net_size = out.shape[2], out.shape[1]
-        choices = draw(rng, self.augmentation, (image.shape[1], image.shape[0]), net_size, len(truths))
-        render(image, choices, out)
-        return move_truths(truths, choices, net_size)
+        sample = crop.sample if self.augmentation.crops else augment.sample
+        pick, paint = partial(self._pick, rng), partial(self.painter.paint, out)
+        return sample(rng, self.augmentation, pick, (out.shape[2], out.shape[1]), paint)
 
     def _pick(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """A random image and its truths. An unreadable one costs one draw, whether it was known or not."""

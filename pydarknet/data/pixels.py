@@ -1,21 +1,32 @@
 """The two loops that touch every pixel: bilinear resampling, and colour distortion.
 
-Both stay in float32 and only select between values, so that LLVM turns them into vector code.
+Both stay in float32, numbers included, and only select between values, so that LLVM turns them
+into vector code.
 """
 
 import numpy as np
 
 from pydarknet.jit import compiled, float32, scalar
 
-GREY = 0.5
+Colour = tuple[float, float, float]  # red, green and blue, in 0..1. A grey image takes the first
+
+GREY, BLACK = 0.5, (0.0, 0.0, 0.0)
 ZERO, ONE = float32(0), float32(1)
 
 
-def resample(image: np.ndarray, xs: np.ndarray, ys: np.ndarray, out: np.ndarray, left: int, top: int) -> None:
+def resample(
+    image: np.ndarray,
+    xs: np.ndarray,
+    ys: np.ndarray,
+    out: np.ndarray,
+    left: int,
+    top: int,
+    border: Colour = BLACK,
+) -> None:
     """out[c, top + j, left + i] = the image at (xs[i], ys[j]), interpolated. The rest of `out` turns grey.
 
-    image   (H, W, C) uint8, or floats in 0..1. It counts as black beyond its last row and column
-    xs, ys  float32, with 0 <= x < W and 0 <= y < H
+    image   (H, W, C) uint8, or floats in 0..1. Beyond its edges, it has the colour `border`
+    xs, ys  float32
     out     (C, height, width) float32
     """
     height, width, channels = image.shape
@@ -28,20 +39,21 @@ def resample(image: np.ndarray, xs: np.ndarray, ys: np.ndarray, out: np.ndarray,
     in_bytes = image.dtype == np.uint8
     rows = np.require(image, np.uint8 if in_bytes else np.float32, ["C", "W"]).reshape(height, -1)
     gain = float32(1 / 255 if in_bytes else 1)
-    shares, columns = np.modf(xs)
-    offsets = columns.astype(np.uint32) * np.uint32(channels)
-    blend = np.zeros((width + 1) * channels, np.float32)
-    _resample(rows, gain, offsets, shares, ys, blend, out, left, top)
+    xs, ys = xs.clip(-1, width), ys.clip(-1, height)
+    columns = np.floor(xs)
+    offsets = (columns + 1).astype(np.uint32) * np.uint32(channels)
+    outside = np.tile(np.resize(float32(border), channels), width + 3)
+    _resample(rows, gain, offsets, xs - columns, ys, outside, out, left, top)
 
 
 @compiled
 def _resample(
     rows: np.ndarray,
-    gain: np.float32,
+    gain: float,
     offsets: np.ndarray,
     shares: np.ndarray,
     ys: np.ndarray,
-    blend: np.ndarray,
+    outside: np.ndarray,
     out: np.ndarray,
     left: int,
     top: int,
@@ -49,20 +61,24 @@ def _resample(
     """For each output row, blend two source rows whole, and then pick pairs of columns from the blend.
 
     rows     (H, W * C)
-    offsets  for each output column, where its left neighbour starts in a row. Unsigned: no test for < 0
+    outside  W + 3 pixels of the border. The blend keeps the first of them, and the last two
+    offsets  for each output column, where its left neighbour starts in the blend. Unsigned: no test for < 0
     shares   and the weight of its right neighbour
-    blend    (W + 1) * C of scratch, whose last pixel stays 0
     """
-    last = len(rows) - 1
-    channels = len(out)
+    last, channels, blend = len(rows) - 1, len(out), outside.copy()
+    inner = blend[channels:]
     for j in range(len(ys)):
-        y = int(ys[j])
+        y = int(np.floor(ys[j]))
         dy = ys[j] - float32(y)
-        upper, lower = rows[y], rows[min(y + 1, last)]
-        upper_gain = (ONE - dy) * gain
+        upper, lower = rows[min(max(y, 0), last)], rows[min(y + 1, last)]
+        upper_gain = (ONE - dy) * gain if 0 <= y <= last else ZERO
         lower_gain = dy * gain if y < last else ZERO
         for k in range(len(upper)):
-            blend[k] = upper_gain * float32(upper[k]) + lower_gain * float32(lower[k])
+            inner[k] = upper_gain * float32(upper[k]) + lower_gain * float32(lower[k])
+        if not 0 <= y < last:
+            share = ONE - dy if y < 0 else dy if y == last else ONE
+            for k in range(len(upper)):
+                inner[k] += share * outside[k]
 
         for c in range(channels):
             near, far, target = blend[c:], blend[c + channels :], out[c, top + j, left:]
@@ -89,43 +105,49 @@ def _distort(
     red: np.ndarray,
     green: np.ndarray,
     blue: np.ndarray,
-    shift: np.float32,
-    saturation: np.float32,
-    exposure: np.float32,
+    shift: float,
+    saturation: float,
+    exposure: float,
 ) -> None:
-    """Hues are in sixths of a turn: red is 0, green 2 and blue 4. Chroma is S·V."""
     for i in range(len(red)):
-        r, g, b = red[i], green[i], blue[i]
-        value = _larger(r, _larger(g, b))
-        chroma = value - _smaller(r, _smaller(g, b))
-        primary = ZERO if r == value else float32(2) if g == value else float32(4)
-        lean = g - b if r == value else b - r if g == value else r - g
-        hue = primary + lean / _larger(chroma, float32(1e-20)) + shift
-
-        value *= exposure
-        chroma *= saturation * exposure
-        red[i] = _channel(hue, value, chroma)
-        green[i] = _channel(hue - float32(2), value, chroma)
-        blue[i] = _channel(hue - float32(4), value, chroma)
+        red[i], green[i], blue[i] = distort_pixel(red[i], green[i], blue[i], shift, saturation, exposure)
 
 
 @scalar
-def _channel(angle: np.float32, value: np.float32, chroma: np.float32) -> np.float32:
+def distort_pixel(r: float, g: float, b: float, shift: float, saturation: float, exposure: float) -> Colour:
+    """Hues, and their shift, are in sixths of a turn: red is 0, green 2 and blue 4. Chroma is S·V."""
+    value = _larger(r, _larger(g, b))
+    chroma = value - _smaller(r, _smaller(g, b))
+    primary = ZERO if r == value else float32(2) if g == value else float32(4)
+    lean = g - b if r == value else b - r if g == value else r - g
+    hue = primary + lean / _larger(chroma, float32(1e-20)) + shift
+
+    value *= exposure
+    chroma *= saturation * exposure
+    return (
+        _channel(hue, value, chroma),
+        _channel(hue - float32(2), value, chroma),
+        _channel(hue - float32(4), value, chroma),
+    )
+
+
+@scalar
+def _channel(angle: float, value: float, chroma: float) -> float:
     """A channel is V within one sixth of its own hue, and falls by the chroma over the next sixth."""
     distance = abs(angle - float32(6) * np.rint(angle * float32(1 / 6)))
     return _clip(value - chroma * _clip(distance - ONE))
 
 
 @scalar
-def _clip(x: np.float32) -> np.float32:
+def _clip(x: float) -> float:
     return _smaller(_larger(x, ZERO), ONE)
 
 
 @scalar
-def _larger(a: np.float32, b: np.float32) -> np.float32:
+def _larger(a: float, b: float) -> float:
     return a if a > b else b
 
 
 @scalar
-def _smaller(a: np.float32, b: np.float32) -> np.float32:
+def _smaller(a: float, b: float) -> float:
     return a if a < b else b

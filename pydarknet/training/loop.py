@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydarknet.backends.cuda.arrays import CupyOps
 from pydarknet.data.augment import Augmentation
+from pydarknet.data.gpu_painter import GpuPainter
 from pydarknet.data.loader import Loader
 from pydarknet.dialect import Dialect
 from pydarknet.training.checkpoints import BEST, FINAL
@@ -106,7 +108,7 @@ def open_loader(run: Run, subdivisions: range) -> Loader:
         start=network.iteration,
         stop=settings.max_batches,
         positions=range(each * subdivisions.start, each * subdivisions.stop),
-        allocate=network.ops.staging,
+        painter=GpuPainter(network.ops) if isinstance(network.ops, CupyOps) else None,
     )
 
 

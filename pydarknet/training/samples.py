@@ -23,8 +23,10 @@ def save_samples(run: Run) -> Path:
     with open_loader(run, range(run.network.settings.subdivisions)) as loader:
         samples = (
             (f"{iteration}_{position}.jpg", image, truths)
-            for iteration, batch in zip(count(run.network.iteration + 1), loader)
-            for position, (image, truths) in enumerate(zip(*batch, strict=True))
+            for iteration, (images, labels) in zip(count(run.network.iteration + 1), loader)
+            for position, (image, truths) in enumerate(
+                zip(run.network.ops.to_host(images), labels, strict=True)
+            )
         )
         for name, image, truths in islice(samples, SAMPLES):
             zoom = math.ceil(LEAST_SIDE / max(image.shape))

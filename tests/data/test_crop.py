@@ -1,13 +1,15 @@
 """The fork's augmentation. Pictures are black with one white box, so the pixels show where it went."""
 
 from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
 import pytest
 
 from pydarknet.data.augment import Augmentation
-from pydarknet.data.crop import Crop, Tile, draw_crop, render, sample
+from pydarknet.data.crop import Crop, Tile, draw_crop, sample, stretch
+from pydarknet.data.patches import Painter, Tint
 
 PLAIN = Augmentation(jitter=0, hue=0, saturation=1, exposure=1, max_boxes=None, flip=False, crops=True)
 STOCK = replace(PLAIN, jitter=0.3, resize=1.5, flip=True)
@@ -23,7 +25,9 @@ def boxed(channels=3):
 def sampled(how, seed, picture=None):
     picture = picture or boxed()
     out = np.full((picture[0].shape[2], H, W), np.nan, np.float32)
-    return out, sample(np.random.default_rng(seed), how, lambda: picture, out)
+    return out, sample(
+        np.random.default_rng(seed), how, lambda: picture, (W, H), partial(Painter().paint, out)
+    )
 
 
 def covered(truths, margin):
@@ -59,7 +63,13 @@ def test_half_of_the_samples_are_mosaics_of_four_pictures_cut_away_from_the_edge
         def pick(shades=shades):
             return np.full((9, 9, 3), next(shades), np.uint8), np.zeros((0, 5), np.float32)
 
-        sample(np.random.default_rng(seed), replace(STOCK, mosaic=True), pick, out)
+        sample(
+            np.random.default_rng(seed),
+            replace(STOCK, mosaic=True),
+            pick,
+            (W, H),
+            partial(Painter().paint, out),
+        )
         areas = np.unique(out[0].round(2), return_counts=True)[1]
         assert areas.min() >= (W // 5) * (H // 5)
         counts.append(len(areas))
@@ -86,8 +96,10 @@ def test_pixels_are_those_of_cropping_onto_the_mean_colour_and_resizing():
     padded = cv2.copyMakeBorder(image[8:, :90], 0, 16, 20, 0, cv2.BORDER_CONSTANT, value=cv2.mean(image))
     out, net = np.empty((3, H, W), np.float32), np.array([W, H])
     crop = Crop(np.array([-0.2, 0.1]), np.array([0.1, -0.2]))
-    render(image, crop, False, [0, 1, 1], Tile(0 * net, net, 0 * net), out)
-    np.testing.assert_allclose(out.transpose(1, 2, 0) * 255, cv2.resize(padded, (W, H)), atol=2.01)
+    Painter().paint(out, stretch(image, crop, False, Tint(0, 1, 1), Tile(0 * net, net, 0 * net), net))
+    np.testing.assert_allclose(
+        out.transpose(1, 2, 0) * 255, cv2.resize(padded, (W, H)), atol=1.01
+    )  # OpenCV rounds to bytes
 
 
 def test_letter_box_keeps_the_aspect_and_stretching_does_not():

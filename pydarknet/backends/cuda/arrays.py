@@ -27,16 +27,13 @@ class CupyOps(Ops):
         self.write(out, array)
         return out
 
-    def staging(self, shape: tuple[int, ...]) -> np.ndarray:
-        return self.card.pinned(shape)
-
     def to_host(self, array: Array) -> np.ndarray:
         with self.card.selected:
             return self.card.download(array)
 
-    def write(self, out: Array, array: np.ndarray) -> None:
+    def write(self, out: Array, array: Array) -> None:
         with self.card.selected:
-            if out.flags.c_contiguous:
+            if isinstance(array, np.ndarray) and out.flags.c_contiguous:
                 self.card.upload(out, np.broadcast_to(np.asarray(array, out.dtype), out.shape))
             else:
                 super().write(out, array)

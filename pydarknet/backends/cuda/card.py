@@ -1,11 +1,12 @@
 """One GPU, through CuPy: its memory, its kernels, its graphs and its links to other cards.
 
-All work goes to CuPy's current stream, which is the default one except while a graph is captured.
+All work goes to CuPy's current stream. That is the main (default) one, except while a graph is
+captured and inside `side_stream`.
 """
 
 import logging
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -37,21 +38,37 @@ class Card:
         self.address_on_bus = self.selected.pci_bus_id
         with self.selected:
             self._capturing = cupy.cuda.Stream(non_blocking=True)
+            self._side = cupy.cuda.Stream(non_blocking=True)
             self.convolutions = Convolutions(precision, workspace_limit=self.selected.mem_info[1] // 16)
 
     def address(self, array: Array) -> int:
         return int(array.data.ptr)
 
-    def pinned(self, shape: tuple[int, ...]) -> np.ndarray:
-        """Host memory that the card reads directly. CuPy pools it, since locking pages is slow."""
+    @contextmanager
+    def side_stream(self) -> Iterator[None]:
+        """What this thread asks for meanwhile runs beside the main stream's work, until `join_streams`."""
+        with self.selected, self._side:
+            yield
+
+    def join_streams(self) -> None:
+        """Each stream waits for what the other has been given so far. The host waits for neither."""
         with self.selected:
-            return np.ndarray(shape, np.float32, cupy.cuda.alloc_pinned_memory(4 * math.prod(shape)))
+            main = cupy.cuda.get_current_stream()
+            main.wait_event(self._side.record())
+            self._side.wait_event(main.record())
+
+    def send(self, array: np.ndarray) -> Array:
+        """A new array on the card. CuPy copies to pinned memory now, and the stream reads that in turn.
+
+        Each stream has a pool of its own, so the result may be dropped as soon as its reader is launched.
+        """
+        return cupy.asarray(array)
 
     def download(self, array: Array) -> np.ndarray:
         return array.get()
 
     def upload(self, out: Array, array: np.ndarray) -> None:
-        """`out` is contiguous, and has the array's shape and type. A pinned array is read later, in turn."""
+        """`out` is contiguous, and has the array's shape and type."""
         out.set(array)
 
     def wait(self) -> None:

@@ -9,7 +9,8 @@ import os
 import re
 import shutil
 import subprocess
-from contextlib import nullcontext
+import threading
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -72,12 +73,27 @@ class HostCard:
         self.memory = 2**32
         self.graphs = []  # for each capture, the names of its launches
         self._recording = None
+        self._thread, self._side = threading.local(), []
 
     def address(self, array):
         return array.ctypes.data
 
-    def pinned(self, shape):
-        return np.full(shape, np.nan, np.float32)
+    @contextmanager
+    def side_stream(self):
+        """Its work is put off for as long as CUDA may put it off: until the streams are joined."""
+        self._thread.aside = True
+        yield
+        self._thread.aside = False
+
+    def join_streams(self):
+        work, self._side = self._side, []  # which keeps what was sent alive to the end
+        for run in work:
+            run()
+
+    def send(self, array):
+        pinned, sent = array.copy(), np.zeros_like(array)
+        self._submit("upload", lambda: np.copyto(sent, pinned))
+        return sent
 
     def download(self, array):
         return array.copy()
@@ -149,7 +165,9 @@ class HostCard:
         self._submit(f"cudnn {result}", run)
 
     def _submit(self, name, run):
-        if self._recording is None:
+        if getattr(self._thread, "aside", False):
+            self._side.append(run)
+        elif self._recording is None:
             run()
         else:
             self._recording.append((name, run))

@@ -6,6 +6,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
+import numpy as np
 import pytest
 from backends.cuda.cards import HostCard
 from backends.cuda.nets import HEADS, make_batch, write_cfg
@@ -14,6 +15,8 @@ import pydarknet
 from pydarknet.architecture import Architecture
 from pydarknet.backends.cuda.launch import OPTIONS, kernels_source
 from pydarknet.backends.cuda.ops import CudaOps
+from pydarknet.data.gpu_painter import GpuPainter
+from pydarknet.data.patches import Patch, Span, Tint
 from pydarknet.network import Network
 from pydarknet.parameters import Parameters
 
@@ -22,10 +25,14 @@ ARCHITECTURES = ["sm_75", "sm_90"]
 
 @cache
 def nvrtc():
-    try:
-        files = metadata.files("nvidia-cuda-nvrtc")
-    except metadata.PackageNotFoundError:
+    """That of the cuda12 extra if it is installed, and otherwise that of cuda13 or of the tests."""
+    found = [
+        *metadata.distributions(name="nvidia-cuda-nvrtc-cu12"),
+        *metadata.distributions(name="nvidia-cuda-nvrtc"),
+    ]
+    if not found:
         pytest.skip("building kernels needs `pip install nvidia-cuda-nvrtc`")
+    files = found[0].files
     for pattern in "libnvrtc-builtins.so.*", "libnvrtc.so.*":
         library = ctypes.CDLL(str(next(file for file in files if file.match(pattern)).locate()))
     return library
@@ -101,3 +108,12 @@ def test_the_nets_of_these_tests_reach_every_function_that_is_given_to_each(loss
 def test_every_loss_builds(losses, architecture):
     for source in losses:
         assert ".entry each(" in build(source, architecture)[0]
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_loaders_kernel_builds(architecture):
+    card, span = Collector(), Span(0, 2, 0.0, 1.0)
+    patch = Patch(np.zeros((2, 2, 3), np.uint8), span, span, Tint(0.0, 1.0, 1.0))
+    GpuPainter(CudaOps(card)).paint(np.zeros((3, 2, 2), np.float32), patch)
+    (source,) = card.sources
+    assert ".entry each(" in build(source, architecture)[0]

@@ -102,11 +102,9 @@ def test_bfloat16_is_rounded_as_numpy_rounds_it(card, count):
     np.testing.assert_array_equal(ops.to_host(narrow), values.astype(ops.map_dtype).astype(np.float32))
 
 
-def test_images_in_staging_memory_give_the_same_outputs(cuda, tmp_path):
+def test_images_on_the_card_give_the_same_outputs(cuda, tmp_path):
     network, (images, _) = open_network(write_cfg(tmp_path), cuda), make_batch(0)
-    staged = cuda.staging(images.shape)
-    staged[...] = images
-    np.testing.assert_array_equal(network.forward(staged)[0], network.forward(images)[0])
+    assert_close(network.forward(cuda.from_host(images))[0], network.forward(images)[0], 1e-6)
 
 
 def test_a_pass_is_one_graph_that_takes_every_subdivision(tmp_path):

@@ -9,6 +9,8 @@ from functools import cache, reduce
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from pydarknet import jit
 from pydarknet.backends.cuda.translate.values import (
     BOOL,
@@ -34,6 +36,7 @@ MATHS: dict[Any, str] = {
     jit.sqrt: "sqrtf",
     jit.floor: "floorf",
     jit.atan: "atanf",
+    np.rint: "rintf",
 }
 CASTS: dict[Any, str] = {bool: BOOL, int: INT, float: FLOAT, jit.float32: FLOAT}
 ARITHMETIC = {

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 BOOL, INT, FLOAT, DOUBLE = NUMBERS = ("bool", "long long", "float", "double")  # each can hold those before it
-FLOATS, INTS, VOID = "float*", "int*", "void"
-ITEMS = {FLOATS: FLOAT, INTS: INT}
+FLOATS, INTS, BYTES, VOID = "float*", "int*", "unsigned char*", "void"
+ITEMS = {FLOATS: FLOAT, INTS: INT, BYTES: INT}
+ARRAYS = {np.dtype(np.float32): FLOATS, np.dtype(np.int32): INTS, np.dtype(np.uint8): BYTES}
 
 
 class Record(NamedTuple):
@@ -53,9 +54,9 @@ def type_of(value: Any) -> Type:
         return FLOAT
     if value is None:
         return FLOATS
-    if getattr(value, "dtype", None) in (np.float32, np.int32) and value.ndim == 1:
-        return FLOATS if value.dtype == np.float32 else INTS
-    raise TypeError(f"a GPU takes numbers, tuples and flat float32 or int32 arrays, not {value!r:.60}")
+    if getattr(value, "ndim", 0) == 1 and value.dtype in ARRAYS:
+        return ARRAYS[value.dtype]
+    raise TypeError(f"a GPU takes numbers, tuples and flat float32, int32 or uint8 arrays, not {value!r:.60}")
 
 
 def leaves(value: Any) -> Iterator[Any]:
