@@ -22,11 +22,11 @@ if TYPE_CHECKING:
 
 THREADS = 256  # in a block of the kernels in .cu files
 EACH_THREADS = 512  # in a block of `each`, which may have a whole image to itself
-PIXELS_PER_THREAD = 32  # in a sum: few enough to add in float32, enough to pay for the atomic add
-OPTIONS = (
-    "--fmad=false",
-)  # a loss picks cells by rounded products, which a fused multiply-add would not round
-FILES = ("views.cuh", "elements.cu", "batch_norm.cu", "pooling.cu", "updates.cu")
+AT_ONCE = 4  # pixels that a thread of a sweep loads before it uses any
+PIXELS_IN_A_MAP = AT_ONCE  # for each thread of a sweep. More would leave small maps with few threads
+PIXELS_IN_A_SUM = 32  # few enough to add in float32, enough to pay for the atomic add
+# A loss picks cells by rounded products, which a fused multiply-add would not round.
+OPTIONS = ("--fmad=false",)
 NUMBERS: dict[Type, type] = {BOOL: np.bool_, INT: np.int64, FLOAT: np.float32}
 
 
@@ -36,14 +36,18 @@ def _read(name: str) -> str:
 
 
 @cache
-def kernels_source(lanes: int, mixed: bool) -> str:
-    """Every kernel of the .cu files."""
-    unit = Unit()
-    unit.add_function("ACTIVATE", activations.activate, INT, FLOAT)
-    unit.add_function("ACTIVATE_BACKWARD", activations.activate_backward, INT, FLOAT, FLOAT)
-    unit.add_function("IS_DROPPED", is_dropped, INT, INT, INT, DOUBLE)
-    head = f"#define THREADS {THREADS}\n#define LANES {lanes}\n#define MIXED {mixed:d}\n"
-    return "".join([head, _read("scalar.cuh"), unit.source, *map(_read, FILES)])
+def kernels_source(lanes: int, narrow: str, activation: int | None) -> str:
+    """The kernels of activations.cu for one activation or, without one, those of all other files."""
+    unit, macros = Unit(), {"THREADS": THREADS, "AT_ONCE": AT_ONCE, "LANES": lanes, "NARROW": narrow}
+    if activation is None:
+        unit.add_function("IS_DROPPED", is_dropped, INT, INT, INT, DOUBLE)
+        names = ["elements.cu", "batch_norm.cu", "pooling.cu", "updates.cu"]
+    else:
+        unit.add_function("ACTIVATE", activations.activate, INT, FLOAT)
+        unit.add_function("ACTIVATE_BACKWARD", activations.activate_backward, INT, FLOAT, FLOAT)
+        names, macros["ACTIVATION"] = ["activations.cu"], int(activation)
+    head = "".join(f"#define {name} {value}\n" for name, value in macros.items())
+    return "".join([head, _read("scalar.cuh"), unit.source, *map(_read, ["views.cuh", "sweep.cuh", *names])])
 
 
 @cache
@@ -75,27 +79,30 @@ class Launcher:
 
     def map(self, name: str, shape: Sequence[int], *arguments: Any) -> None:
         """A thread for each pack of the shape."""
-        source, lanes, values = self._convert(shape, arguments)
+        lanes, values = self._convert(shape, arguments)
         blocks = math.ceil(math.prod(shape) / (lanes * THREADS))
         if blocks * THREADS >= 2**32:
             raise DeviceError(f"a tensor of shape {shape} is too large for a GPU; use a smaller size")
         if blocks:
+            source = kernels_source(lanes, _narrow([x for x in arguments if _axes(x)]), None)
             self.card.launch(source, name, (blocks, 1, 1), (THREADS, 1, 1), values)
 
-    def sum(self, name: str, subdivisions: int, shape: Sequence[int], *arguments: Any) -> None:
-        """The grid of `sum_channels`."""
+    def sweep(self, name: str, activation: int | None, shape: Sequence[int], *arguments: Any) -> None:
+        """The grid of sweep.cuh. The rows of each map must follow one another, as those of layers do."""
         n, h, w, c = shape
-        source, lanes, values = self._convert((n // subdivisions, h, w, c), arguments)
+        rows = [_as_one_row(x) if _axes(x) == 4 else x for x in arguments]
+        lanes, values = self._convert((n, 1, h * w, c), rows)
         across = min(1 << (c // lanes - 1).bit_length(), 32)
         down = THREADS // across
-        runs = math.ceil(n // subdivisions * h * w / (down * PIXELS_PER_THREAD))
-        grid = subdivisions, math.ceil(c / (lanes * across)), min(runs, 65535)  # only x may be longer
+        runs = math.ceil(h * w / (down * (PIXELS_IN_A_SUM if name.startswith("sum_") else PIXELS_IN_A_MAP)))
+        grid = n, math.ceil(c / (lanes * across)), min(runs, 65535)  # only x may be longer
+        source = kernels_source(lanes, _narrow([x for x in rows if _axes(x) == 4]), activation)
         self.card.launch(source, name, grid, (across, down, 1), values)
 
-    def _convert(self, shape: Sequence[int], arguments: Sequence[Any]) -> tuple[str, int, list[Any]]:
-        """The build of the kernels that suits every view, its lanes, and the values to pass."""
+    def _convert(self, shape: Sequence[int], arguments: Sequence[Any]) -> tuple[int, list[Any]]:
+        """The lanes that suit every view, and the values to pass."""
         values: list[Any] = [_struct([*[1] * (4 - len(shape)), *shape], np.uint32)]
-        aligned, mixed = shape[-1] % 4 == 0, False
+        aligned = shape[-1] % 4 == 0
         for argument in arguments:
             match argument:
                 case np.generic(dtype=np.uint64 | np.float64):  # a pointer or a double
@@ -113,10 +120,25 @@ class Launcher:
                 case _:
                     address, strides = self.card.address(argument), _strides(argument)
                     aligned &= address % 16 == 0 and strides[3] == 1 and not any(s % 4 for s in strides[:3])
-                    mixed |= argument.itemsize == 2
                     values.append(_struct([address, *strides, argument.itemsize == 2], np.int64))
-        lanes = 4 if aligned else 1
-        return kernels_source(lanes, mixed), lanes, values
+        return 4 if aligned else 1, values
+
+
+def _axes(argument: Any) -> int:
+    return getattr(argument, "ndim", 0)
+
+
+def _narrow(views: Sequence[Array]) -> str:
+    """NARROW for a kernel that loads or stores these. With a constant, a thread's loads can overlap."""
+    narrow = [view.itemsize == 2 for view in views]
+    return "true" if all(narrow) else "is_bfloat16" if any(narrow) else "false"
+
+
+def _as_one_row(x: Array) -> Array:
+    n, h, w, c = x.shape
+    if h > 1 and w > 1 and x.strides[1] != w * x.strides[2]:
+        raise ValueError(f"a sweep cannot take a map of shape {x.shape} with the strides {x.strides}")
+    return x.reshape(n, 1, h * w, c)
 
 
 def _strides(array: Array) -> list[int]:

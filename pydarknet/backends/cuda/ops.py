@@ -99,10 +99,10 @@ class CudaOps(CupyOps):
     def activate(self, activation: int, x: Array, terms: Array, addend: Array, out: Array) -> None:
         gain, shift = (None, None) if terms is None else (terms[:, GAIN], terms[:, SHIFT])
         images = len(x) if terms is None else len(x) // len(terms)
-        self.launch.map("activate", out.shape, activation, images, x, gain, shift, addend, out)
+        self.launch.sweep("activate", activation, out.shape, images, x, gain, shift, addend, out)
 
     def activate_backward(self, activation: int, x: Array, delta: Array, out: Array) -> None:
-        self.launch.map("activate_backward", out.shape, activation, x, delta, out)
+        self.launch.sweep("activate_backward", activation, out.shape, x, delta, out)
 
     def dropout(self, probability: float, keys: Array, layer: int, x: Array, out: Array) -> None:
         self.launch.map(
@@ -150,7 +150,7 @@ class CudaOps(CupyOps):
         self._convolve("y", conv, self._given(conv, "x", x), filters, y)
         if y is not out or biases is not None or activation != Activation.LINEAR or addend is not None:
             y = _corner(y, out.shape)
-            self.launch.map("activate", out.shape, activation, len(out), y, None, biases, addend, out)
+            self.launch.sweep("activate", activation, out.shape, len(out), y, None, biases, addend, out)
 
     def conv_backward(
         self, conv: Convolution, delta: Array, filters: Array, addend: Array, out: Array
@@ -158,7 +158,7 @@ class CudaOps(CupyOps):
         x = self._room(conv, "x", out)
         self._convolve("x", conv, x, filters, self._given(conv, "y", delta))
         if x is not out or addend is not None:
-            self.combine(1.0, _corner(x, out.shape), 1.0, addend, out)
+            self.activate(Activation.LINEAR, _corner(x, out.shape), None, addend, out)
 
     def conv_gradient(self, conv: Convolution, x: Array, delta: Array, gradient: Array) -> None:
         w = self._scratch("w", gradient.shape, self.map_dtype)
@@ -166,7 +166,7 @@ class CudaOps(CupyOps):
         self.combine(1.0, w, 1.0, gradient, gradient)
 
     def bias_gradient(self, delta: Array, gradient: Array) -> None:
-        sums = self._sum("sum_values", 1, delta.shape, delta)
+        sums = self._sum("sum_values", None, 1, delta)
         self.launch.map("scale_sums", gradient.shape, 1.0, sums, gradient, gradient)
 
     def _convolve(self, result: str, conv: Convolution, x: Array, w: Array, y: Array) -> None:
@@ -229,7 +229,7 @@ class CudaOps(CupyOps):
     ) -> None:
         images = len(x) // len(terms)
         sizes = len(terms), images, images * x.shape[1] * x.shape[2]
-        moments, shares = self._sum("sum_moments", len(terms), x.shape, x), self.launch.pointer(shares)
+        moments, shares = self._sum("sum_moments", None, len(terms), x), self.launch.pointer(shares)
         self.launch.map(
             "batch_norm_terms", scales.shape, norm, *sizes, x, moments, scales, biases, shares, sums, terms
         )
@@ -248,19 +248,22 @@ class CudaOps(CupyOps):
     ) -> None:
         images = len(x) // len(terms)
         sizes, gradients = (len(terms), images * x.shape[1] * x.shape[2]), (scale_gradient, bias_gradient)
-        sums = self._sum("sum_deltas", len(terms), x.shape, activation, x, terms, delta)
+        sums = self._sum("sum_deltas", activation, len(terms), x, terms, delta)
         factors = self._scratch("factors", (len(terms), 3, len(scales)))
         self.launch.map(
             "batch_norm_factors", scales.shape, norm, *sizes, sums, terms, scales, *gradients, factors
         )
-        self.launch.map("batch_norm_backward", out.shape, activation, images, x, terms, factors, delta, out)
+        self.launch.sweep("batch_norm_backward", activation, out.shape, images, x, terms, factors, delta, out)
 
-    def _sum(self, kernel: str, subdivisions: int, shape: tuple[int, ...], *arguments: Array) -> np.uint64:
+    def _sum(
+        self, kernel: str, activation: int | None, subdivisions: int, x: Array, *more: Array
+    ) -> np.uint64:
         """Launch a sum_* kernel, and return the address of its doubles."""
-        sums = self._scratch("sums", (subdivisions * 2 * shape[3] * 2,))
+        sums = self._scratch("sums", (subdivisions * 2 * x.shape[3] * 2,))
         self.clear(sums)
-        self.launch.sum(kernel, subdivisions, shape, *arguments, self.launch.pointer(sums))
-        return self.launch.pointer(sums)
+        address = self.launch.pointer(sums)
+        self.launch.sweep(kernel, activation, x.shape, len(x) // subdivisions, x, *more, address)
+        return address
 
     # Pooling
 
@@ -273,7 +276,7 @@ class CudaOps(CupyOps):
         self.launch.map("maxpool_backward", out.shape, window, *delta.shape[1:3], winners, delta, addend, out)
 
     def avgpool(self, x: Array, out: Array) -> None:
-        sums = self._sum("sum_values", len(x), x.shape, x)
+        sums = self._sum("sum_values", None, len(x), x)
         self.launch.map("scale_sums", out.shape, 1 / (x.shape[1] * x.shape[2]), sums, None, out)
 
     # Updates

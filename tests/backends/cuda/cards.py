@@ -27,9 +27,10 @@ from pydarknet.errors import DeviceError
 
 CARDS = ["kernels-on-host", "on-gpu"]
 
-# A misaligned 16-byte load traps, as it does on a GPU.
 FLAGS = (
-    "-std=c++17 -O1 -shared -fPIC -U_FORTIFY_SOURCE -fsanitize=alignment -fsanitize-undefined-trap-on-error"
+    "-std=c++17 -O1 -shared -fPIC -U_FORTIFY_SOURCE"
+    " -fno-gnu-unique"  # or all builds would use the first one's __shared__ arrays, whatever their sizes
+    " -fsanitize=alignment -fsanitize-undefined-trap-on-error"  # a misaligned load traps, as on a GPU
 )
 
 

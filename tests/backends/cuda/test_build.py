@@ -12,6 +12,7 @@ from backends.cuda.cards import HostCard
 from backends.cuda.nets import HEADS, make_batch, write_cfg
 
 import pydarknet
+from pydarknet.activations import Activation
 from pydarknet.architecture import Architecture
 from pydarknet.backends.cuda.launch import OPTIONS, kernels_source
 from pydarknet.backends.cuda.ops import CudaOps
@@ -61,14 +62,26 @@ def build(source, architecture):
     return fetch("PTX").decode(), log
 
 
+def spilling(log):
+    """The kernels that keep registers in memory."""
+    return re.findall(r"properties for (\w+)\s.*[1-9]\d* bytes spill", log)
+
+
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("lanes", [1, 4])
-@pytest.mark.parametrize("mixed", [False, True], ids=["fp32", "bf16"])
-def test_every_kernel_builds_and_moves_whole_packs(mixed, lanes, architecture):
-    ptx, log = build(kernels_source(lanes, mixed), architecture)
-    assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}
-    activate = ptx.split(".entry activate(")[1].split(".entry")[0]
-    assert ("ld.global.v4" in activate and "st.global.v4" in activate) == (lanes == 4)
+@pytest.mark.parametrize("narrow", ["false", "true", "is_bfloat16"], ids=["fp32", "bf16", "both"])
+@pytest.mark.parametrize(("activation", "kernel"), [(None, "combine"), (Activation.LEAKY, "activate")])
+def test_every_kernel_builds_and_moves_whole_packs(activation, kernel, narrow, lanes, architecture):
+    ptx, log = build(kernels_source(lanes, narrow, activation), architecture)
+    assert not spilling(log)
+    body = ptx.split(f".entry {kernel}(")[1].split(".entry")[0]
+    assert ("ld.global.v4" in body and "st.global.v4" in body) == (lanes == 4)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("activation", Activation, ids=lambda kind: kind.name)
+def test_every_activation_builds(activation, architecture):
+    assert ".entry batch_norm_backward(" in build(kernels_source(1, "false", activation), architecture)[0]
 
 
 class Collector(HostCard):

@@ -1,17 +1,22 @@
 """Whole passes, through the eager first run, the capture and the replays, against the reference."""
 
 import logging
+import re
 
+import nets
 import numpy as np
 import pytest
 from backends.cuda.cards import CARDS, open_card
 from backends.cuda.nets import HEADS, SUBDIVISIONS, convolution, make_batch, write_cfg
 
+from pydarknet.activations import Activation
 from pydarknet.architecture import Architecture
 from pydarknet.backends.cuda.arrays import CupyOps
+from pydarknet.backends.geometry import Window
 from pydarknet.backends.reference import Ops
 from pydarknet.network import Network
 from pydarknet.parameters import Parameters
+from pydarknet.study.crosscheck.samples import random_batches
 
 
 def open_network(cfg, ops):
@@ -20,6 +25,10 @@ def open_network(cfg, ops):
     for layer in architecture.layers:
         parameters[layer.index].get("rolling_variance", np.zeros(0)).fill(1)
     return Network(architecture, parameters, device=ops)
+
+
+def momentum(network):
+    return np.concatenate([x.ravel() for name, x in network.optimizer_state().items() if "updates" in name])
 
 
 def assert_close(actual, expected, tolerance):
@@ -75,20 +84,35 @@ def test_the_reference_runs_on_the_cards_arrays(cuda, tmp_path):
     [("kernels-on-host", "bf16", 7), ("on-gpu", "bf16", 7), ("on-gpu", "tf32", 10)],
 )
 def test_a_lower_precision_differs_by_a_few_of_its_roundings(card, precision, bits, tmp_path):
-    """The net is smooth but for its pools, since rounding moves an input to the other side of a kink."""
+    """The net is smooth, since rounding moves an input past a kink, and changes the winner of a pool."""
     cfg = write_cfg(tmp_path)
-    cfg.write_text(cfg.read_text().replace("leaky", "swish"))
-    nets = open_network(cfg, open_card(card, precision)), open_network(cfg, Ops())
+    cfg.write_text(re.sub(r"(?<=maxpool]\nsize=)\d", "1", cfg.read_text().replace("leaky", "swish")))
+    both = open_network(cfg, open_card(card, precision)), open_network(cfg, Ops())
     images, truths = make_batch(0)
     for _ in range(3):
-        for outputs in zip(*(net.forward(images) for net in nets), strict=True):
+        for outputs in zip(*(net.forward(images) for net in both), strict=True):
             assert_close(*outputs, 4 * 2**-bits)
-        for net in nets:
+        for net in both:
             net.accumulate(images, truths)
-    for net in nets:
+    for net in both:
         net.update(0.001)
-    found, expected = (np.concatenate([x.ravel() for x in net.optimizer_state().values()]) for net in nets)
-    assert np.linalg.norm(found - expected) < 8 * 2**-bits * np.linalg.norm(expected)
+    found, expected = map(momentum, both)
+    assert np.linalg.norm(found - expected) < 4 * 2**-bits * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("card", CARDS)
+def test_a_pool_of_small_integers_is_exact_in_bfloat16(card):
+    def pooled(ops):
+        random, window = np.random.default_rng(0), Window(3, 2, 2, 2)
+        x, back = (ops.zeros((2, 7, 7, 8), ops.map_dtype) for _ in range(2))
+        delta, out, winners = (ops.zeros((2, 4, 4, 8), ops.map_dtype) for _ in range(3))
+        for given in x, delta:
+            ops.copy(ops.from_host(random.integers(-9, 9, given.shape).astype(np.float32)), given)
+        ops.maxpool(window, x, winners, out)
+        ops.maxpool_backward(window, winners, delta, None, back)
+        return ops.to_host(out), ops.to_host(back)
+
+    np.testing.assert_equal(pooled(open_card(card, "bf16")), pooled(Ops()))
 
 
 @pytest.mark.parametrize("card", CARDS)
@@ -180,6 +204,25 @@ def test_the_rarer_layers_equal_the_reference(cuda, tmp_path):
     before, last, after = cfg.read_text().rpartition("[convolutional]")
     cfg.write_text("".join([before, convolution(8, 1), *rarer, last, after]))
     assert_trains_as_the_reference(cfg, cuda, 1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_layer_and_option_of_the_original_equals_the_reference(cuda, seed, tmp_path):
+    (tmp_path / "net.cfg").write_text(nets.varied_net(seed, for_training=True))
+    ours, reference = both = [open_network(tmp_path / "net.cfg", ops) for ops in (cuda, Ops())]
+    (batch,) = random_batches(ours.architecture, 1, seed)
+    for net in both:
+        net.accumulate(*batch)
+        net.update(0.001)
+    for outputs in zip(ours.forward(batch[0]), reference.forward(batch[0]), strict=True):
+        assert_close(*outputs, 1e-4)
+    assert_close(momentum(ours), momentum(reference), 1e-4)
+
+
+def test_a_sweep_refuses_a_map_whose_rows_lie_apart(cuda):
+    x = cuda.zeros((1, 4, 5, 4))[:, :, :4]
+    with pytest.raises(ValueError, match="strides"):
+        cuda.activate(Activation.LEAKY, x, None, None, x)
 
 
 def test_a_pool_over_more_images_than_a_grid_has_rows(cuda):

@@ -7,6 +7,7 @@ KERNEL maxpool(Shape shape, Window window, int h, int w, View x, View winners, V
     FIND_PLACE(shape);
     Pack best = {}, winner = {};
     for (int ky = 0, tap = 0; ky < window.size; ++ky) {
+#pragma unroll 2  // the usual size. The compiler would unroll further, and spill a register
         for (int kx = 0; kx < window.size; ++kx, ++tap) {
             int row = (int)at.y * window.stride_y - window.lead + ky * window.dilation;
             int column = (int)at.x * window.stride_x - window.lead + kx * window.dilation;

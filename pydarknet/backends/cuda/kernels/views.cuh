@@ -2,7 +2,8 @@
 //
 // A thread works on a Pack: LANES neighbouring channels of one pixel. launch.py builds the kernels
 // with LANES = 4, for 16-byte loads, and with LANES = 1 for arrays that are not aligned for those.
-// With MIXED = 1 each view says whether it holds float32 or bfloat16. Arithmetic is float32 either way.
+// NARROW tells whether `load` and `store` meet bfloat16: it is false, true or, in a build for maps of
+// both types, the view's own is_bfloat16. Arithmetic is float32 either way.
 
 struct Shape { unsigned n, h, w, c; };
 struct Place { unsigned n, y, x, c; };
@@ -31,7 +32,7 @@ struct View {
     __device__ Halves& halves(Place at) const { return *(Halves*)((unsigned short*)data + offset(at)); }
 
     __device__ Pack load(Place at) const {
-        if (!(MIXED && is_bfloat16)) return (*this)[at];
+        if (!NARROW) return (*this)[at];
         Halves narrow = halves(at);
         Pack value;
         EACH_LANE value.lane[i] = __int_as_float((unsigned)narrow.lane[i] << 16);
@@ -41,7 +42,7 @@ struct View {
     __device__ void store(Place at, Pack value) const {
         Halves narrow;
         EACH_LANE narrow.lane[i] = to_bfloat16(value.lane[i]);
-        if (MIXED && is_bfloat16) halves(at) = narrow;
+        if (NARROW) halves(at) = narrow;
         else (*this)[at] = value;
     }
 };
