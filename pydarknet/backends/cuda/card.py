@@ -23,6 +23,8 @@ log = logging.getLogger("pydarknet")
 
 Size = tuple[int, int, int]
 
+WORKSPACES = 16  # a cuDNN engine may borrow one such part of the card's memory
+
 
 class Card:
     xp = cupy
@@ -39,7 +41,7 @@ class Card:
         with self.selected:
             self._capturing = cupy.cuda.Stream(non_blocking=True)
             self._side = cupy.cuda.Stream(non_blocking=True)
-            self.convolutions = Convolutions(precision, workspace_limit=self.selected.mem_info[1] // 16)
+            self.convolutions = Convolutions(precision, self.selected.mem_info[1] // WORKSPACES, self.capture)
 
     def address(self, array: Array) -> int:
         return int(array.data.ptr)
@@ -91,7 +93,7 @@ class Card:
             ) from error
         kernel(grid, block, tuple(arguments))
 
-    def capture(self, run: Callable[[], None]) -> Callable[[], None]:
+    def capture(self, run: Callable[[], Any]) -> Callable[[], None]:
         """Record what `run` launches as a CUDA graph, and return the function that replays it.
 
         Nothing runs meanwhile. `run` must not allocate, copy to the host or wait.
@@ -103,7 +105,7 @@ class Card:
                     run()
                 finally:
                     graph = stream.end_capture()
-        except RuntimeError as error:  # CuPy's and cuDNN's errors both derive from it
+        except RuntimeError as error:  # what CuPy and cuDNN both raise when a launch fails
             log.warning("CUDA could not record a graph, so kernels are launched one by one: %s", error)
             return run
         return graph.launch

@@ -6,10 +6,9 @@ from these shapes. ops.py has padded the channels already.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
-from itertools import islice
+from functools import cache, partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -20,12 +19,14 @@ from pydarknet.backends.geometry import Window
 from pydarknet.backends.reference import Array
 from pydarknet.errors import DeviceError
 
+Work = Callable[[], object]
+
 X, W, Y = 1, 2, 3  # cuDNN's identifiers for the tensors
 CANDIDATES = 8  # engines that are timed for each shape, in the order of cuDNN's heuristics
 
 # Engines to leave out, by their numerical notes. With float32 data, tensor cores mean TF32.
 BARRED = {
-    "bf16": ("DOWN_CONVERT_INPUTS",),
+    "bf16": ("DOWN_CONVERT_INPUTS", "REDUCED_PRECISION_REDUCTION"),
     "tf32": ("DOWN_CONVERT_INPUTS",),
     "fp32": ("DOWN_CONVERT_INPUTS", "TENSOR_CORE", "FFT", "WINOGRAD_TILE_13x13"),
 }
@@ -49,10 +50,10 @@ class Engine(NamedTuple):
 
 
 class Convolutions:
-    def __init__(self, precision: str, workspace_limit: int) -> None:
+    def __init__(self, precision: str, workspace_limit: int, capture: Callable[[Work], Work]) -> None:
         self.cudnn = load_cudnn()
         self._handle = self.cudnn.create_handle()
-        self._precision, self._workspace_limit = precision, workspace_limit
+        self._precision, self._workspace_limit, self._capture = precision, workspace_limit, capture
         self._engines: dict[tuple[Any, ...], Engine] = {}
 
     def run(
@@ -65,41 +66,30 @@ class Convolutions:
         addresses = {X: x.data.ptr, W: w.data.ptr, Y: y.data.ptr}
         key = result, window, x.shape, w.shape, y.shape
         if key not in self._engines:
-            graph = describe(self.cudnn, self._precision, *key, handle=self._handle)
-            timed = list(islice(self._timed_engines(graph, addresses), CANDIDATES))
-            if not timed:
+            try:
+                graph = describe(self._precision, *key, handle=self._handle)
+                candidates = engines(graph, self._precision, self._workspace_limit)
+                self._engines[key] = fastest(candidates, lambda engine: self._time(engine, addresses))
+            except (self.cudnn.cudnnGraphNotSupportedError, RuntimeError, MemoryError) as error:
                 raise DeviceError(
-                    f"cuDNN {self.cudnn.backend_version_string()} has no {self._precision} engine for "
-                    f"filters {w.shape} on maps {x.shape}; use -device cpu"
-                )
-            self._engines[key] = min(timed, key=lambda pair: pair[0])[1]
+                    f"cuDNN {self.cudnn.backend_version_string()} cannot run filters {w.shape} on maps "
+                    f"{x.shape} in {self._precision}: {error}. Try another -precision, or -nogpu"
+                ) from error
+            cupy.get_default_memory_pool().free_all_blocks()  # the engines' workspaces can add up to many GB
         engine = self._engines[key]
         self._execute(engine, addresses, workspace(engine.workspace))
 
-    def _timed_engines(self, graph: Any, addresses: dict[int, int]) -> Iterator[tuple[float, Engine]]:
-        cudnn = self.cudnn
-        graph.build_operation_graph()
-        graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
-        graph.deselect_numeric_notes(
-            [getattr(cudnn.numerical_note, note) for note in BARRED[self._precision]]
-        )
-        graph.deselect_behavior_notes([cudnn.behavior_note.RUNTIME_COMPILATION])  # a second or more each
-        graph.deselect_workspace_greater_than(self._workspace_limit)
-        for plan in range(graph.get_execution_plan_count()):
-            try:
-                graph.build_plan_at_index(plan)
-                engine = Engine(graph, plan, graph.get_workspace_size_plan_at_index(plan))
-                milliseconds = self._time(engine, addresses)
-            except (cudnn.cudnnGraphNotSupportedError, RuntimeError, MemoryError):
-                continue  # deselected, or not able to run after all
-            yield milliseconds, engine
-
     def _time(self, engine: Engine, addresses: dict[int, int]) -> float:
-        workspace = cupy.empty(engine.workspace + 1, cupy.uint8)
-        start, end = cupy.cuda.Event(), cupy.cuda.Event()
-        for event in start, end:  # the first round loads the engine's kernels, and is not timed
-            for _ in range(2):
-                self._execute(engine, addresses, workspace)
+        """As a graph, since Python takes longer to launch a small convolution than the GPU to run it."""
+        execute = partial(self._execute, engine, addresses, cupy.empty(engine.workspace + 1, cupy.uint8))
+        execute()  # which loads the engine's kernels
+        replay, start, end = (
+            self._capture(lambda: (execute(), execute())),
+            cupy.cuda.Event(),
+            cupy.cuda.Event(),
+        )
+        for event in start, end:  # the first replay uploads the graph, and is not timed
+            replay()
             event.record()
         end.synchronize()
         return float(cupy.cuda.get_elapsed_time(start, end))
@@ -109,22 +99,51 @@ class Convolutions:
         engine.graph.execute_plan_at_index(addresses, workspace.data.ptr, engine.plan, handle=self._handle)
 
 
+def fastest(candidates: Iterable[Engine], time: Callable[[Engine], float]) -> Engine:
+    """An engine may fail after all, or find no room. If all do, the first one's error says why."""
+    times, failures = {}, []
+    for engine in candidates:
+        try:
+            times[engine] = time(engine)
+        except (RuntimeError, MemoryError) as error:
+            failures.append(str(error))  # the error itself would keep the workspace alive
+        if len(times) == CANDIDATES:
+            break
+    if not times:
+        raise RuntimeError(failures[0] if failures else "it has no engine for them")
+    return min(times, key=times.__getitem__)
+
+
+def engines(graph: Any, precision: str, workspace_limit: int) -> Iterator[Engine]:
+    """Those that may run a graph in this precision, the likeliest to be fast first."""
+    cudnn = load_cudnn()
+    graph.build_operation_graph()
+    graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
+    graph.deselect_numeric_notes([getattr(cudnn.numerical_note, note) for note in BARRED[precision]])
+    graph.deselect_behavior_notes([cudnn.behavior_note.RUNTIME_COMPILATION])  # a second or more each
+    graph.deselect_workspace_greater_than(workspace_limit)
+    for plan in range(graph.get_execution_plan_count()):
+        try:
+            graph.build_plan_at_index(plan)
+        except (cudnn.cudnnGraphNotSupportedError, RuntimeError):
+            continue  # deselected, or not for these shapes
+        yield Engine(graph, plan, graph.get_workspace_size_plan_at_index(plan))
+
+
 def describe(
-    cudnn: ModuleType,
     precision: str,
     result: str,
     window: Window,
     x: Sequence[int],
     w: Sequence[int],
     y: Sequence[int],
-    handle: int,
+    **target: Any,
 ) -> Any:
-    """The frontend's graph of one convolution, for these shapes."""
+    """The frontend's graph of one convolution. `target` is a `handle`, or a GPU's `device_property`."""
+    cudnn = load_cudnn()
     real = cudnn.data_type.FLOAT
     stored = cudnn.data_type.BFLOAT16 if precision == "bf16" else real
-    graph = cudnn.pygraph(
-        io_data_type=stored, intermediate_data_type=real, compute_data_type=real, handle=handle
-    )
+    graph = cudnn.pygraph(io_data_type=stored, intermediate_data_type=real, compute_data_type=real, **target)
     layouts = {"x": _layout(x, X), "w": _layout(w, W), "y": _layout(y, Y)}
     given = {
         name: graph.tensor(data_type=stored, name=name, **layouts[name]) for name in "xwy" if name != result

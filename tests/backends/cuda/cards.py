@@ -172,3 +172,16 @@ class HostCard:
             run()
         else:
             self._recording.append((name, run))
+
+
+class IdleCard(HostCard):
+    """Runs nothing, and notes the source of each translated kernel."""
+
+    sources = ()
+
+    def launch(self, source, name, grid, block, arguments):
+        if name == "each" and source not in self.sources:
+            self.sources += (source,)
+
+    def run(self, *arguments):
+        pass

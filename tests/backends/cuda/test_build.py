@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from backends.cuda.cards import HostCard
+from backends.cuda.cards import IdleCard
 from backends.cuda.nets import HEADS, make_batch, write_cfg
 
 import pydarknet
@@ -84,22 +84,9 @@ def test_every_activation_builds(activation, architecture):
     assert ".entry batch_norm_backward(" in build(kernels_source(1, "false", activation), architecture)[0]
 
 
-class Collector(HostCard):
-    """Runs nothing, and notes the source of each translated kernel."""
-
-    sources = ()
-
-    def launch(self, source, name, grid, block, arguments):
-        if name == "each" and source not in self.sources:
-            self.sources += (source,)
-
-    def run(self, *arguments):
-        pass
-
-
 @pytest.fixture(scope="module")
 def losses(tmp_path_factory):
-    card = Collector()
+    card = IdleCard()
     for head in HEADS:
         architecture = Architecture(write_cfg(tmp_path_factory.mktemp(head), head))
         network = Network(architecture, Parameters(architecture), device=CudaOps(card))
@@ -125,7 +112,7 @@ def test_every_loss_builds(losses, architecture):
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_the_loaders_kernel_builds(architecture):
-    card, span = Collector(), Span(0, 2, 0.0, 1.0)
+    card, span = IdleCard(), Span(0, 2, 0.0, 1.0)
     patch = Patch(np.zeros((2, 2, 3), np.uint8), span, span, Tint(0.0, 1.0, 1.0))
     GpuPainter(CudaOps(card)).paint(np.zeros((3, 2, 2), np.float32), patch)
     (source,) = card.sources
