@@ -20,6 +20,7 @@ from pydarknet.backends.cuda import count_gpus
 from pydarknet.backends.reference import Array, Ops
 from pydarknet.errors import DarknetError, DeviceError, TrainingError
 from pydarknet.settings import Settings
+from pydarknet.training.heartbeat import heartbeat
 from pydarknet.training.interrupts import Interrupted
 from pydarknet.training.step import Diverged
 
@@ -132,16 +133,19 @@ class MpiRanks(Ranks):
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        try:
-            yield
-            self.gather(None)
-        except BaseException as error:
-            if not self._all_know:
-                message = str(error) if isinstance(error, DarknetError) else repr(error)
-                self._exchange(_Failure(message, error.number if isinstance(error, Interrupted) else None))
-            raise
-        finally:
-            self._world.Barrier()  # mpiexec may kill the leader, in mid-save, once another rank has ended
+        with heartbeat(self._mpi):
+            try:
+                yield
+                self.gather(None)
+            except BaseException as error:
+                if not self._all_know:
+                    message = str(error) if isinstance(error, DarknetError) else repr(error)
+                    self._exchange(
+                        _Failure(message, error.number if isinstance(error, Interrupted) else None)
+                    )
+                raise
+            finally:
+                self._world.Barrier()  # once another rank has ended, mpiexec may kill a leader in mid-save
 
     @contextmanager
     def updating(self) -> Iterator[None]:

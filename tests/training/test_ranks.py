@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -33,9 +34,8 @@ def launch():
     started = []
 
     def start(line):
-        environment = (
-            os.environ | mpiexec.ONE_MACHINE | {"PYTHONPATH": str(Path(pydarknet.__file__).parents[1])}
-        )
+        paths = Path(pydarknet.__file__).parents[1], Path(__file__).parents[1]
+        environment = os.environ | mpiexec.ONE_MACHINE | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         started.append(psutil.Popen(list(map(str, line)), env=environment, text=True, **pipes))
         return started[-1]
@@ -83,6 +83,20 @@ def test_two_ranks_give_the_weights_and_rolling_statistics_of_one(optimizer, lau
     np.testing.assert_allclose(read_weights(FINAL)[1], alone, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.skipif(not shutil.which("g++"), reason="running kernels on the host needs g++")
+def test_ranks_take_a_card_each_and_give_the_weights_of_one_cpu(launch):
+    """The cards are stand-ins on the host. They add through MPI, so this says nothing of NCCL."""
+    assert main(SEEDED) == 0
+    alone = read_weights(FINAL)[1].copy()
+    FINAL.unlink()
+
+    line = mpiexec.command(2, [*TRAIN, "-seed", 1, "-gpus", "1,0"])
+    status, output = finish(launch("backends.cuda.on_host" if x == "pydarknet" else x for x in line))
+    assert status == 0, output
+    assert sorted(re.findall(r"Opened stand-in (\d)", output)) == ["0", "1"]
+    np.testing.assert_allclose(read_weights(FINAL)[1], alone, rtol=1e-5, atol=1e-6)
+
+
 def test_killing_a_rank_ends_the_job_and_resuming_gives_the_same_weights(launch):
     edit(max_batches=400)
     assert finish(launch(mpiexec.command(2, SEEDED)))[0] == 0
@@ -99,6 +113,34 @@ def test_killing_a_rank_ends_the_job_and_resuming_gives_the_same_weights(launch)
 
     assert finish(launch(mpiexec.command(2, [*TRAIN, BACKUP / "tiny.backup", "-nogpu"])))[0] == 0
     assert FINAL.read_bytes() == unbroken
+
+
+def impatient(words, before=""):
+    """Two ranks that give up after two seconds of silence."""
+    code = (
+        "import sys; from pydarknet.cli import main; from pydarknet.training import heartbeat\n"
+        f"heartbeat.BEAT, heartbeat.SILENCE = 1, 2\n{before}\nsys.exit(main(sys.argv[1:]))"
+    )
+    return [{"-m": "-c", "pydarknet": code}.get(word, word) for word in mpiexec.command(2, words)]
+
+
+def test_a_rank_that_falls_silent_ends_the_job_with_a_reason(launch):
+    """A stopped process is like one on a machine that has lost its power."""
+    edit(max_batches=10**6)
+    process = launch(impatient(SEEDED))
+    wait_for(process, "101:")
+    rank(process, 1).suspend()
+    status, output = finish(process)
+    assert status != 0
+    assert "process 0 of 2 has had no answer" in output
+    assert read_weights(BACKUP / "tiny.backup")[0].seen % (4 * 100) == 0
+
+
+def test_a_leader_that_is_only_busy_is_waited_for(launch):
+    slow = "import time, pydarknet.training.loop as x; x._Saver.save_if_due = lambda *_: time.sleep(5)"
+    edit(max_batches=1)
+    status, output = finish(launch(impatient(SEEDED, slow)))
+    assert (status, len(losses(output))) == (0, 1), output
 
 
 @pytest.mark.parametrize("target", ["mpiexec", "one rank"])

@@ -106,6 +106,9 @@ class HostCard:
     def wait(self):
         pass
 
+    def has_nccl(self):
+        return False
+
     def free_bytes(self):
         return self.memory
 

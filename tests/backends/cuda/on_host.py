@@ -1,0 +1,19 @@
+"""pydarknet's command line, on a machine whose two "GPUs" are the stand-in of cards.py."""
+
+import sys
+
+from backends.cuda.cards import HostCard
+
+from pydarknet.backends import cuda
+from pydarknet.backends.cuda.ops import CudaOps
+from pydarknet.cli import main
+
+
+def open_gpu(index, precision):
+    print(f"Opened stand-in {index}", flush=True)
+    return CudaOps(HostCard(precision))
+
+
+if __name__ == "__main__":
+    cuda.count_gpus, cuda.open_gpu = lambda: 2, open_gpu
+    sys.exit(main(sys.argv[1:]))
