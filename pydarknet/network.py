@@ -179,11 +179,16 @@ class Network:
             self.seen += self.settings.batch
             self.store.average(self.iteration)
 
-    def save_weights(self, path: StrPath) -> None:
+    def parameters(self) -> Parameters:
+        """Up to date, on the host. They change at the next update or, with a GPU, at the next call."""
         with self._lock:
             parameters = self.store.to_host()
             parameters.seen = self.seen
-            parameters.save(path)
+            return parameters
+
+    def save_weights(self, path: StrPath) -> None:
+        with self._lock:
+            self.parameters().save(path)
 
     def optimizer_state(self) -> dict[str, np.ndarray]:
         return self.store.optimizer_state()
@@ -260,23 +265,23 @@ class Network:
         classes = self.architecture.classes
         if len(truths) != images:
             raise DataError(f"{images} images need {images} arrays of truths, got {len(truths)}")
-        checked = []
-        for image, given in enumerate(truths):
-            rows = np.asarray(given, np.float32) if len(given) else np.zeros((0, 5), np.float32)
+        arrays = [np.asarray(given if len(given) else np.zeros((0, 5)), np.float32) for given in truths]
+        for image, rows in enumerate(arrays):
             if rows.ndim != 2 or rows.shape[1] != 5:
                 raise DataError(
                     f"image {image}: truths must be (n, 5) of class, x, y, w, h, got {rows.shape}"
                 )
-            kind, box = rows[:, 0], rows[:, 1:]
-            good = (kind == np.clip(np.floor(kind), 0, classes - 1)) & (box[:, 2:] > 0).all(axis=1)
-            good &= ((box >= 0) & (box <= (1, 1, 2, 2))).all(axis=1)
-            if not good.all():
-                raise DataError(
-                    f"image {image} has the truth {rows[good.argmin()].tolist()}; it needs a class from 0 to "
-                    f"{classes - 1}, then a centre and a size above 0, as fractions of the image"
-                )
-            checked.append(rows[: self.heads[-1].max_boxes])
-        return checked
+        rows = np.concatenate(arrays)  # all at once, since a GPU waits meanwhile
+        kind, box = rows[:, 0], rows[:, 1:]
+        good = (kind == np.clip(np.floor(kind), 0, classes - 1)) & (box[:, 2:] > 0).all(axis=1)
+        good &= ((box >= 0) & (box <= (1, 1, 2, 2))).all(axis=1)
+        if not good.all():
+            owners, first = np.repeat(range(images), list(map(len, arrays))), good.argmin()
+            raise DataError(
+                f"image {owners[first]} has the truth {rows[first].tolist()}; it needs a class from 0 to "
+                f"{classes - 1}, then a centre and a size above 0, as fractions of the image"
+            )
+        return [rows[: self.heads[-1].max_boxes] for rows in arrays]
 
     def _matches(self, plan: Plan, head: Head) -> list[np.ndarray]:
         report = plan.recorded.saved[head.index].report

@@ -35,7 +35,8 @@ class Plan:
 
     def read(self, tensor: Tensor) -> np.ndarray:
         """A contiguous copy on the host."""
-        return np.array(self._ops.to_host(self.array(tensor)), order="C")
+        values = self._ops.to_host(array := self.array(tensor))
+        return np.array(values, order="C", copy=True if values is array else None)
 
 
 class Planner:

@@ -28,6 +28,7 @@ RATE, BATCH, MOMENTUM, DECAY, STEP = range(5)  # the items of an update's `sched
 class Ops:
     description = "reference (plain NumPy)"
     inference_batch = 4  # the most images that a forward pass takes at once
+    on_host = True  # otherwise `to_host` copies
 
     def __init__(self, xp: ModuleType = np, dtype: type = np.float32) -> None:
         self.xp, self.dtype = xp, dtype

@@ -13,7 +13,7 @@ class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         with suppress(OSError):  # a closed terminal must not stop the save that follows it
-            print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+            print(f"{prefix}{record.getMessage()}\n", end="", file=sys.stderr, flush=True)  # in one piece
 
 
 @contextmanager

@@ -119,7 +119,7 @@ def _train(training: "Run", verbose: bool) -> None:
         lines.append(iteration_line(report, settings.batch))
         if report.validation and training.validator:
             lines += _validation_lines(report.validation, training.validator.iou_thresh)
-        print("\n".join(lines))
+        print("".join(f"{line}\n" for line in lines), end="")  # in one piece, since other threads log
         advance()
 
     with progress_bar("Training", settings.max_batches, network.iteration, settings.batch) as advance:

@@ -1,6 +1,6 @@
 """The figures of Darknet's `Region` log line."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -41,8 +41,8 @@ class Figures:
         )
 
     def __add__(self, other: Self) -> Self:
-        sums = (a + b for a, b in zip(astuple(self)[1:], astuple(other)[1:], strict=True))
-        return type(self)(self.layer, *sums)
+        sums = {name: value + getattr(other, name) for name, value in vars(self).items()}
+        return type(self)(**sums | {"layer": self.layer})
 
     @property
     def avg_iou(self) -> float:

@@ -9,7 +9,8 @@ NAME.earlier-1/                                      files that an earlier run l
 import logging
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -21,6 +22,7 @@ from pydarknet.errors import DarknetError, TrainingError, WeightsError
 from pydarknet.formats.files import reason, sync_folder
 from pydarknet.formats.weights import read_header, read_weights
 from pydarknet.network import Network
+from pydarknet.parameters import Parameters
 from pydarknet.training.history import History
 from pydarknet.training.state import EARLIER, SUFFIX, State, state_name, write_state
 from pydarknet.training.step import Diverged
@@ -39,6 +41,8 @@ class Checkpoints:
         self._staging = folder / f".{name}.saving"
         self._weights_name = re.compile(re.escape(name) + r"(\.backup|_(\d+|final|last|best|ema)\.weights)")
         self._tidied = False
+        self._writer = ThreadPoolExecutor(1, "checkpoints")
+        self._writing: Future[None] | None = None
 
     def path(self, suffix: str) -> Path:
         return self.folder / (self.name + suffix)
@@ -68,20 +72,49 @@ class Checkpoints:
         finally:
             lock.release()
 
-    def save(self, suffix: str, network: Network, history: History) -> Path:
-        """Write NAME + suffix and its state.
+    def save(self, suffixes: Sequence[str], network: Network, history: History) -> None:
+        """Write NAME + each suffix in turn, with its state.
 
-        Two files cannot be replaced at once. So the new state, whose name holds the new weights'
-        hash, arrives first; then the weights are replaced; then the old state goes.
+        What comes from a GPU is a copy, so a thread writes it while training goes on. Then `wait`
+        raises what went wrong. Saves never overlap.
         """
-        target = self.path(suffix)
-        state = State(network.seed, network.dialect.name, network.optimizer_state(), history)
+        self.wait()
+        state = State(
+            network.seed, network.dialect.name, network.optimizer_state(), History(history.columns())
+        )
+        parameters, iteration = network.parameters(), network.iteration
+
+        def write() -> None:
+            for suffix in suffixes:
+                self._write(self.path(suffix), parameters, state, iteration)
+
+        if network.ops.on_host:
+            write()
+        else:
+            self._writing = self._writer.submit(write)
+
+    def wait(self) -> None:
+        """Return once all that was given to `save` is on the disk."""
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def raise_if_failed(self) -> None:
+        if self._writing and self._writing.done():
+            self.wait()
+
+    def _write(self, target: Path, parameters: Parameters, state: State, iteration: int) -> None:
+        """Two files cannot be replaced at once.
+
+        So the new state, whose name holds the new weights' hash, arrives first; then the weights
+        are replaced; then the old state goes.
+        """
         try:
             with self._staged():
                 weights = self._staging / target.name
-                network.save_weights(weights)
+                parameters.save(weights)
                 if not all(map(_finite, [read_weights(weights)[1], *state.optimizer.values()])):
-                    raise Diverged("the weights are", network.iteration)
+                    raise Diverged("the weights are", iteration)
                 side = state_name(weights)
                 write_state(self._staging / side, state)
 
@@ -100,7 +133,6 @@ class Checkpoints:
                 raise
             raise TrainingError(f"cannot save {target}: {reason(cause)}") from error
         log.info("Saving weights to %s", target)
-        return target
 
     @contextmanager
     def _staged(self) -> Iterator[None]:

@@ -11,7 +11,8 @@ class History:
     """Named columns of equal length. Any column can be added at any time; its gaps are NaN."""
 
     def __init__(self, columns: Mapping[str, np.ndarray] | None = None) -> None:
-        self._columns = {name: array("d", values) for name, values in (columns or {}).items()}
+        given = (columns or {}).items()
+        self._columns = {name: array("d", values.astype(np.float64).tobytes()) for name, values in given}
 
     def __len__(self) -> int:
         return len(self._columns.get("iteration", ()))

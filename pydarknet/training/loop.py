@@ -47,7 +47,7 @@ def train(run: Run, callback: Callable[[Report], object] = lambda report: None) 
     """
     network, ranks, interrupts = run.network, run.ranks, Interrupts()
     saver, subdivisions = _Saver(run), ranks.subdivisions(network.settings)
-    with interrupts, Records(run) as records, open_loader(run, subdivisions) as loader:
+    with interrupts, saver, Records(run) as records, open_loader(run, subdivisions) as loader:
         while network.iteration < network.settings.max_batches:
             started = time.perf_counter()
             # Accumulating commits nothing, so a signal need not wait for the end of a long iteration.
@@ -83,6 +83,7 @@ def _validate_if_due(run: Run, interrupts: Interrupts) -> Validation | None:
     run.history.record(mAP=validation.mean_ap, valid_loss=validation.loss)
     if run.validator.is_early() and validation.loss > 10 * run.history.latest("average", 0):
         log.info("These figures say little yet: as in C, batch norm's rolling statistics are still settling")
+    run.checkpoints.wait()  # for the first save, which moves an earlier run's best weights aside
     if validation.is_best or not run.checkpoints.path(BEST).exists():
         run.save(BEST)
     return validation
@@ -113,23 +114,32 @@ def open_loader(run: Run, subdivisions: range) -> Loader:
 
 
 class _Saver:
-    """Decides when to save."""
+    """Decides when to save. Its `with` block ends once all is on the disk."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
         self.saved_iteration = run.network.iteration
         self.saved_at = time.monotonic()
 
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self.run.checkpoints.wait()
+
     def save_if_due(self, iteration_seconds: float) -> None:
         """The final weights go first: a backup that has reached max_batches cannot be resumed to get them."""
-        iteration = self.run.network.iteration
-        if iteration == self.run.network.settings.max_batches:
-            self.run.save(FINAL)
-        if is_numbered(iteration, self.run.network.settings.max_batches, self.run.network.dialect):
-            self.run.save(f"_{iteration}.weights")
+        self.run.checkpoints.raise_if_failed()
+        network = self.run.network
+        iteration, last = network.iteration, network.settings.max_batches
+        due = [FINAL] if iteration == last else []
+        if is_numbered(iteration, last, network.dialect):
+            due.append(f"_{iteration}.weights")
         overdue_next_time = time.monotonic() + iteration_seconds - self.saved_at >= BACKUP_SECONDS
         if iteration % BACKUP_EVERY == 0 or overdue_next_time:
-            self._back_up()
+            self._back_up(*due)
+        elif due:
+            self.run.save(*due)
 
     @contextmanager
     def on_failure(self) -> Iterator[None]:
@@ -146,6 +156,6 @@ class _Saver:
                 self._back_up()
             raise
 
-    def _back_up(self) -> None:
-        self.run.save(self.run.network.dialect.backup_suffix)
+    def _back_up(self, *first: str) -> None:
+        self.run.save(*first, self.run.network.dialect.backup_suffix)
         self.saved_iteration, self.saved_at = self.run.network.iteration, time.monotonic()

@@ -38,9 +38,9 @@ class Run:
     names: list[str]
     validator: Validator | None  # the leader's, with -map
 
-    def save(self, suffix: str) -> Path:
-        """Write the checkpoint NAME + suffix."""
-        return self.checkpoints.save(suffix, self.network, self.history)
+    def save(self, *suffixes: str) -> None:
+        """Write the checkpoints NAME + suffix, as `Checkpoints.save` does."""
+        self.checkpoints.save(suffixes, self.network, self.history)
 
 
 @contextmanager

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class CupyOps(Ops):
+    on_host = False
+
     def __init__(self, card: "Card") -> None:
         super().__init__(card.xp)
         self.card, self.launch = card, Launcher(card)

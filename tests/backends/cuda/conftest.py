@@ -1,7 +1,21 @@
 import pytest
 from backends.cuda.cards import CARDS, open_card
+from jobs import make_job
+
+from pydarknet import network
 
 
 @pytest.fixture(params=CARDS)
 def cuda(request):
     return open_card(request.param)
+
+
+@pytest.fixture
+def job(cuda, tmp_path, monkeypatch):
+    """`device="cuda"` opens the card under test."""
+    monkeypatch.chdir(tmp_path)
+    make_job()
+    open_backend = network.open_backend
+    monkeypatch.setattr(
+        network, "open_backend", lambda device, *rest: cuda if device == "cuda" else open_backend(device)
+    )

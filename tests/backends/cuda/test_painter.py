@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from backends.cuda.cards import open_card
-from jobs import CFG, DATA, edit, make_job
+from jobs import CFG, DATA, edit
 
 import pydarknet
-from pydarknet import network
 from pydarknet.data.augment import Augmentation
 from pydarknet.data.dataset import scan
 from pydarknet.data.gpu_painter import GpuPainter
@@ -66,17 +65,6 @@ def test_the_next_batch_is_painted_on_the_side_stream_and_is_not_left_there(data
             sample.result()
         assert not upcoming.any()
     assert upcoming.any(axis=(1, 2, 3)).all()
-
-
-@pytest.fixture
-def job(cuda, tmp_path, monkeypatch):
-    """`device="cuda"` opens the card under test."""
-    monkeypatch.chdir(tmp_path)
-    make_job()
-    open_backend = network.open_backend
-    monkeypatch.setattr(
-        network, "open_backend", lambda device, *rest: cuda if device == "cuda" else open_backend(device)
-    )
 
 
 def test_a_whole_run_from_files_ends_with_the_references_weights(cuda, job, monkeypatch):
