@@ -42,6 +42,7 @@ PYTEST = (sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cachepro
 WORKS = {"train 64/16": (64, 16, 2.0), "train 64/1": (64, 1, 1.1), "infer 1": (1, 0, 2.0)}
 AGREEMENT = {"tf32": 1e-2, "bf16": 1e-1}  # with PyTorch's logits, in relative L2: ten roundings' worth
 FEED_SHARE = 0.8
+GRACE = 5  # seconds for a process that is out of time to say why
 CHECKS_SHARE = 0.4  # of the time allowed, for the parts that run side by side. Timings then run alone
 
 
@@ -79,6 +80,9 @@ class Checker:
         try:
             process.wait(left)
         except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGINT)  # pytest then prints its failures so far
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(GRACE)
             raise Failed(f"out of time; see {log}") from None
         finally:
             if process.poll() is None:
@@ -163,18 +167,22 @@ class Checker:
                 yield Row(title, f"{', '.join(text)}: {ratio:.2f}x, must be {must}x", ratio >= must)
 
     def feed(self) -> Iterator[Row]:
-        """The list is repeated until the loader no longer keeps decoded images."""
+        """By the clock between two checkpoints, so that logging and saving count too.
+
+        The list is repeated until the loader no longer keeps decoded images.
+        """
         self._measure("feed-bare", "tf32", 416, ["train 64/16"], peer=False)
         bare = self._results("feed-bare")["train 64/16"]
         if "error" in bare:
             raise Failed(bare["error"])
-        folder, iterations = self.copy_bccd("feed"), 4 if self.args.rehearse else 60
+        folder = self.copy_bccd("feed")
         (folder / "many.txt").write_text(((folder / "train.txt").read_text().strip() + "\n") * 20)
         (folder / "feed.data").write_text("classes = 80\ntrain = many.txt\nbackup = backup\n")
-        write_yolov3(folder / "feed.cfg", 416, 64, 16, self.args.rehearse, max_batches=iterations, random=0)
+        write_yolov3(folder / "feed.cfg", 416, 64, 16, self.args.rehearse, max_batches=201, random=0)
         words = "detector", "train", "feed.data", "feed.cfg", "-device", self.device
-        seconds = re.findall(r"rate, ([\d.]+) seconds", self.run("feed", *PYDARKNET, *words, folder=folder))
-        real = statistics.mean(map(float, seconds[iterations // 2 :]))
+        self.run("feed", *PYDARKNET, *words, folder=folder)
+        first, second = ((folder / f"backup/feed_{n}.weights").stat().st_mtime for n in (100, 200))
+        real = (second - first) / 100
         found = f"{64 / real:.1f}/s, {bare['ours'] / real:.0%} of the bare step; must be {FEED_SHARE:.0%}"
         yield Row("train from JPEG files", found, bare["ours"] / real >= FEED_SHARE)
 
@@ -313,7 +321,8 @@ def rows_of(name: str, part: Callable[[], Iterator[Row]]) -> list[Row]:
             rows.append(row)
     except Exception as error:
         rows.append(Row(name, str(error) if isinstance(error, Failed) else repr(error), False))
-    print(f"{name} took {time.monotonic() - started:.0f} s", flush=True)
+    found = "".join(f"\n  {row.what}: {row.found}" for row in rows)  # in case the table is never reached
+    print(f"{name} took {time.monotonic() - started:.0f} s{found}", flush=True)
     return rows
 
 
@@ -340,7 +349,7 @@ def main() -> int:
     parser.add_argument("bccd", type=Path, metavar="BCCD_FOLDER")
     parser.add_argument("-only", nargs="+", choices=parts, default=parts)
     parser.add_argument("-logs", type=Path, help="a folder for each command's output (default: a new one)")
-    parser.add_argument("-seconds", type=int, default=570, help="for everything (default: 570)")
+    parser.add_argument("-seconds", type=int, default=550, help="for everything (default: 550)")
     parser.add_argument("-rehearse", action="store_true")
     args = parser.parse_args()
     args.logs = (args.logs or Path(tempfile.mkdtemp(prefix="gpu-check-"))).resolve()
