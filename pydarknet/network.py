@@ -201,11 +201,14 @@ class Network:
 
     def training_bytes(self, width: int, height: int, subdivisions: int) -> int:
         """About what training would take, beyond the parameters themselves."""
+        size = Shape(height, width, self.settings.channels)
+        return self._learning_bytes() + self._subdivision_bytes(size, subdivisions)
+
+    def _learning_bytes(self) -> int:
         shapes = (shape for layer in self.architecture.layers for shape in layer.parameter_shapes().values())
         copies = 6 if self.settings.adam else 4  # filters packed both ways, the gradient, and the optimiser's
         copies += bool(self.settings.ema_alpha)
-        size = Shape(height, width, self.settings.channels)
-        return 4 * copies * sum(map(math.prod, shapes)) + self._subdivision_bytes(size, subdivisions)
+        return 4 * copies * sum(map(math.prod, shapes))
 
     def _subdivision_bytes(self, size: Shape, subdivisions: int) -> int:
         images, deepest = self.settings.batch // subdivisions, self.architecture.first_trained(math.inf)
@@ -214,7 +217,9 @@ class Network:
     def _subdivisions_at_once(self, size: Shape, count: int) -> int:
         if (size, count) not in self._at_once:
             bytes_each = self._subdivision_bytes(size, self.settings.subdivisions)
-            self._at_once[size, count] = self.ops.subdivisions_at_once(count, bytes_each)
+            self._at_once[size, count] = self.ops.subdivisions_at_once(
+                count, bytes_each, self._learning_bytes()
+            )
         return self._at_once[size, count]
 
     def _run(

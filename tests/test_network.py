@@ -57,7 +57,7 @@ def test_fusion_and_reuse_of_memory_change_nothing(build, seed):
 
 def test_subdivisions_taken_at_once_give_the_same_update(build):
     class AllAtOnce(Ops):
-        def subdivisions_at_once(self, subdivisions, bytes_each):
+        def subdivisions_at_once(self, subdivisions, *_):
             return subdivisions
 
     text = varied_net(1).replace("batch=4\nsubdivisions=2", "batch=6\nsubdivisions=3")
@@ -148,8 +148,9 @@ def test_any_number_of_truths_is_kept_unless_the_cfg_sets_max(build):
     ],
 )
 def test_a_truth_that_would_index_outside_the_grid_is_refused(build, row):
-    with pytest.raises(DataError, match="class from 0 to 3"):
-        build(net(8, 8) + head((0,))).loss(pixels(1, 3, 8, 8), [np.array([row])])
+    good = 1, 0.5, 0.5, 0.2, 0.2
+    with pytest.raises(DataError, match=r"image 2 has .* class from 0 to 3"):
+        build(net(8, 8) + head((0,))).loss(pixels(4, 3, 8, 8), [[good, good], [], [row, good], [good]])
 
 
 @pytest.mark.parametrize(

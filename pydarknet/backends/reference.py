@@ -57,7 +57,7 @@ class Ops:
     def free_bytes(self) -> int:
         return psutil.virtual_memory().available
 
-    def subdivisions_at_once(self, subdivisions: int, bytes_each: int) -> int:
+    def subdivisions_at_once(self, subdivisions: int, bytes_each: int, bytes_besides: int) -> int:
         """How many subdivisions one pass should take: a divisor of `subdivisions`."""
         return 1
 

@@ -63,7 +63,7 @@ def test_the_forks_region_is_the_earlier_one(tmp_path, seen, device):
 def test_the_mean_of_1_minus_iou_is_taken_within_each_subdivision(tmp_path, monkeypatch):
     logits, truths = np.concatenate([LOGITS, LOGITS[:1]]), [*TRUTHS, TRUTHS[0][:2]]
     net, images = head(tmp_path, logits=logits, net="batch=4\nsubdivisions=2", iou_loss="ciou")
-    monkeypatch.setattr(net.ops, "subdivisions_at_once", lambda count, _: count)
+    monkeypatch.setattr(net.ops, "subdivisions_at_once", lambda count, *_: count)
     together = [heads[0].cost for heads in net.accumulate(images, truths)]
     apart = [net.loss(images[at : at + 2], truths[at : at + 2])[0].cost for at in (0, 2)]
     assert together == pytest.approx(apart, rel=1e-6)

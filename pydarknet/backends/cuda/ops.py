@@ -20,7 +20,7 @@ from pydarknet.dialect import BatchNorm
 if TYPE_CHECKING:
     from pydarknet.backends.cuda.card import Card
 
-ARENA_SHARE = 0.7  # of free memory. The rest is for gradients, momentum, scratch and cuDNN
+ARENA_SHARE = 0.7  # of the memory that gradients and momentum leave. The rest is for scratch and cuDNN
 
 
 class CudaOps(CupyOps):
@@ -44,9 +44,9 @@ class CudaOps(CupyOps):
             self.compile([("copy", (narrow, array))])()
         return super().to_host(array)
 
-    def subdivisions_at_once(self, subdivisions: int, bytes_each: int) -> int:
+    def subdivisions_at_once(self, subdivisions: int, bytes_each: int, bytes_besides: int) -> int:
         """Free memory is measured once: a later size will reuse the arena that the first one fills."""
-        self._arena_limit = self._arena_limit or int(ARENA_SHARE * self.free_bytes())
+        self._arena_limit = self._arena_limit or int(ARENA_SHARE * (self.free_bytes() - bytes_besides))
         fitting = (n for n in range(1, subdivisions + 1) if n * bytes_each <= self._arena_limit)
         return max((n for n in fitting if subdivisions % n == 0), default=1)
 

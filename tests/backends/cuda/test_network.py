@@ -166,13 +166,13 @@ def test_an_inherited_operation_runs_between_two_graphs(cuda, monkeypatch):
         assert cuda.to_host(x).tolist() == [expected] * 4
 
 
-@pytest.mark.parametrize(("free", "expected"), [(10, 1), (100, 6), (150, 6), (200, 12)])
+@pytest.mark.parametrize(("free", "expected"), [(10, 1), (100, 3), (150, 6), (200, 6), (250, 12)])
 def test_as_many_subdivisions_as_fit_run_at_once(free, expected):
     ops = open_card("kernels-on-host")
     ops.card.memory = free
-    assert ops.subdivisions_at_once(12, 10) == expected
+    assert ops.subdivisions_at_once(12, 10, 50) == expected
     ops.card.memory = 0  # now the arena has it
-    assert ops.subdivisions_at_once(12, 10) == expected
+    assert ops.subdivisions_at_once(12, 10, 50) == expected
 
 
 @pytest.mark.parametrize("card", ["on-gpu"])
