@@ -42,18 +42,23 @@ def heartbeat(mpi: Any) -> Iterator[None]:
 
 def _beat(mpi: Any, world: Any, leaving: threading.Event) -> None:
     everyone_leaves = np.zeros(1, np.int32)
-    while not everyone_leaves[0]:
-        everyone_leaves[0] = leaving.wait(BEAT)
-        meeting = world.Iallreduce(mpi.IN_PLACE, everyone_leaves, mpi.MIN)
-        for _ in range(round(SILENCE / POLL)):  # counted, so that a job may be suspended for any time
-            if meeting.Test():
-                break
-            time.sleep(POLL)
-        else:
-            log.error(
-                "process %d of %d has had no answer from another for %g seconds; check the machines and "
-                "their network, and resume from the last checkpoint",
-                *(world.rank, world.size, SILENCE),
-            )
-            faulthandler.dump_traceback_later(BEAT, exit=True)  # Abort hangs if mpiexec is out of reach
-            mpi.COMM_WORLD.Abort(1)
+    try:
+        while not everyone_leaves[0]:
+            everyone_leaves[0] = leaving.wait(BEAT)
+            _finish(world.Iallreduce(mpi.IN_PLACE, everyone_leaves, mpi.MIN))
+    except (TimeoutError, mpi.Exception) as error:
+        log.error(
+            "process %d of %d has lost touch with another (%s); check the machines and their network, "
+            "and resume from the last checkpoint",
+            *(world.rank, world.size, error),
+        )
+        faulthandler.dump_traceback_later(BEAT, exit=True)  # Abort hangs if mpiexec is out of reach
+        mpi.COMM_WORLD.Abort(1)
+
+
+def _finish(meeting: Any) -> None:
+    for _ in range(round(SILENCE / POLL)):  # counted, so that a job may be suspended for any time
+        if meeting.Test():
+            return
+        time.sleep(POLL)
+    raise TimeoutError(f"no answer for {SILENCE:g} seconds")

@@ -132,8 +132,16 @@ def test_a_rank_that_falls_silent_ends_the_job_with_a_reason(launch):
     rank(process, 1).suspend()
     status, output = finish(process)
     assert status != 0
-    assert "process 0 of 2 has had no answer" in output
+    assert "process 0 of 2 has lost touch with another (no answer for 2 seconds)" in output
     assert read_weights(BACKUP / "tiny.backup")[0].seen % (4 * 100) == 0
+
+
+def test_an_error_of_mpi_in_the_heartbeat_ends_the_job_too(launch):
+    broken = "from mpi4py import MPI; heartbeat._finish = lambda meeting: MPI.COMM_WORLD.Send(b'', 99)"
+    edit(max_batches=10**6)
+    status, output = finish(launch(impatient(SEEDED, broken)))
+    assert status != 0
+    assert "has lost touch with another (Invalid rank" in output
 
 
 def test_a_leader_that_is_only_busy_is_waited_for(launch):
