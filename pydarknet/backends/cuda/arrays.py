@@ -21,7 +21,7 @@ class CupyOps(Ops):
         self.description = card.description
 
     def zeros(self, shape: int | tuple[int, ...], dtype: type | None = None) -> Array:
-        with self.card.selected:
+        with self.card.selected():
             return super().zeros(shape, dtype)
 
     def from_host(self, array: np.ndarray) -> Array:
@@ -30,11 +30,11 @@ class CupyOps(Ops):
         return out
 
     def to_host(self, array: Array) -> np.ndarray:
-        with self.card.selected:
+        with self.card.selected():
             return self.card.download(array)
 
     def write(self, out: Array, array: Array) -> None:
-        with self.card.selected:
+        with self.card.selected():
             if isinstance(array, np.ndarray) and out.flags.c_contiguous:
                 self.card.upload(out, np.broadcast_to(np.asarray(array, out.dtype), out.shape))
             else:
@@ -50,7 +50,7 @@ class CupyOps(Ops):
         parts = self._parts(calls)
 
         def run() -> None:
-            with self.card.selected:
+            with self.card.selected():
                 for part in parts:
                     part()
 

@@ -30,18 +30,30 @@ class Card:
     xp = cupy
 
     def __init__(self, index: int, precision: str) -> None:
-        self.selected = cupy.cuda.Device(index)  # a context manager: each thread has its own current device
+        self._device = cupy.cuda.Device(index)
         self._modules: dict[str, Any] = {}
         name = cupy.cuda.runtime.getDeviceProperties(index)["name"].decode()
         self.description = f"cuda:{index} ({name}, {precision})"
-        if precision == "bf16" and int(self.selected.compute_capability) < 80:
+        if precision == "bf16" and int(self._device.compute_capability) < 80:
             raise DeviceError(f"{name} is older than Ampere, and has no bf16; use -precision fp32")
         self.precision = precision
-        self.address_on_bus = self.selected.pci_bus_id
-        with self.selected:
+        self.address_on_bus = self._device.pci_bus_id
+        with self.selected():
             self._capturing = cupy.cuda.Stream(non_blocking=True)
             self._side = cupy.cuda.Stream(non_blocking=True)
-            self.convolutions = Convolutions(precision, self.selected.mem_info[1] // WORKSPACES, self.capture)
+            self.convolutions = Convolutions(precision, self._device.mem_info[1] // WORKSPACES, self.capture)
+
+    @contextmanager
+    def selected(self) -> Iterator[None]:
+        """Make this the thread's current card, and then go back to the one that it was using, if any.
+
+        A thread that has used none seems to be on GPU 0. Going "back" there would open that card too,
+        which takes hundreds of MB of it, or fails if another program holds it.
+        """
+        if not cupy.cuda.driver.ctxGetCurrent():
+            self._device.use()
+        with self._device:
+            yield
 
     def address(self, array: Array) -> int:
         return int(array.data.ptr)
@@ -49,12 +61,12 @@ class Card:
     @contextmanager
     def side_stream(self) -> Iterator[None]:
         """What this thread asks for meanwhile runs beside the main stream's work, until `join_streams`."""
-        with self.selected, self._side:
+        with self.selected(), self._side:
             yield
 
     def join_streams(self) -> None:
         """Each stream waits for what the other has been given so far. The host waits for neither."""
-        with self.selected:
+        with self.selected():
             main = cupy.cuda.get_current_stream()
             main.wait_event(self._side.record())
             self._side.wait_event(main.record())
@@ -74,12 +86,13 @@ class Card:
         out.set(array)
 
     def wait(self) -> None:
-        self.selected.synchronize()
+        with self.selected():
+            self._device.synchronize()
 
     def free_bytes(self) -> int:
-        with self.selected:
+        with self.selected():
             cupy.get_default_memory_pool().free_all_blocks()
-            return int(self.selected.mem_info[0])
+            return int(self._device.mem_info[0])
 
     def launch(self, source: str, name: str, grid: Size, block: Size, arguments: Sequence[Any]) -> None:
         """The source is compiled on first use, and CuPy keeps the result on disk."""
@@ -119,11 +132,11 @@ class Card:
         """A function that sums contiguous float32 arrays over `count` processes, each with its own card."""
         nccl = _nccl()
         meeting = gather(nccl.get_unique_id() if rank == 0 else None)[0]
-        with self.selected:
+        with self.selected():
             peers = nccl.NcclCommunicator(count, meeting, rank)
 
         def add_up(arrays: Sequence[Array]) -> None:
-            with self.selected:
+            with self.selected():
                 stream = cupy.cuda.get_current_stream().ptr
                 nccl.groupStart()
                 for x in arrays:

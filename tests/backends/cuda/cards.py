@@ -66,7 +66,7 @@ def build_for_host(source):
 class HostCard:
     xp = np
     description = "CUDA kernels on the host"
-    selected = nullcontext()
+    selected = nullcontext
 
     def __init__(self, precision="fp32"):
         self.precision = precision
