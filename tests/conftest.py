@@ -1,4 +1,4 @@
-"""The C darknets, for every test that compares with one."""
+"""The default device, and the C darknets for every test that compares with one."""
 
 import os
 from contextlib import ExitStack
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from pydarknet import backends
 from pydarknet.study.crosscheck.builds import LibraryMissing, find_library
 from pydarknet.study.crosscheck.child import Darknet
 
@@ -32,6 +33,14 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
     return _fail_in_ci((yield))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _auto_is_the_cpu():
+    """Even with CuPy installed, since tests compare bytes and logs. Those that want a GPU name it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backends, "find_spec", lambda name: None)
+        yield
 
 
 @pytest.fixture(scope="session")

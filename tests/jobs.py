@@ -13,6 +13,7 @@ DATA, CFG = "job/shapes.data", "job/tiny.cfg"
 BACKUP = Path("job/backup")
 FINAL = BACKUP / "tiny_final.weights"
 TRAIN = ("detector", "train", DATA, CFG)
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}  # so that a child process, too, takes the CPU
 
 TINY = """\
 [net]
@@ -83,7 +84,7 @@ def edit(path=CFG, **options):
 
 def start(*words, **options):
     """pydarknet in a process of its own, with both its outputs in `stdout`."""
-    environment = os.environ | {"PYTHONPATH": str(Path(pydarknet.__file__).parents[1])}
+    environment = os.environ | NO_GPU | {"PYTHONPATH": str(Path(pydarknet.__file__).parents[1])}
     command = [sys.executable, "-m", "pydarknet", *map(str, words)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen(command, env=environment, **pipes | options)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from jobs import BACKUP, CFG, FINAL, TRAIN, edit, make_job, wait_for
+from jobs import BACKUP, CFG, FINAL, NO_GPU, TRAIN, edit, make_job, wait_for
 
 import pydarknet
 from pydarknet.backends import cuda
@@ -35,7 +35,9 @@ def launch():
 
     def start(line):
         paths = Path(pydarknet.__file__).parents[1], Path(__file__).parents[1]
-        environment = os.environ | mpiexec.ONE_MACHINE | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+        environment = (
+            os.environ | NO_GPU | mpiexec.ONE_MACHINE | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+        )
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         started.append(psutil.Popen(list(map(str, line)), env=environment, text=True, **pipes))
         return started[-1]
