@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
-from pydarknet.backends.cuda.arrays import CupyOps
+from pydarknet.backends.reference import Ops
 from pydarknet.data.augment import Augmentation
-from pydarknet.data.gpu_painter import GpuPainter
 from pydarknet.data.loader import Loader
+from pydarknet.data.patches import Painter
 from pydarknet.dialect import Dialect
 from pydarknet.training.checkpoints import BEST, FINAL
 from pydarknet.training.interrupts import Interrupts
@@ -18,6 +19,9 @@ from pydarknet.training.records import Records
 from pydarknet.training.run import Run
 from pydarknet.training.step import Step, commit_step
 from pydarknet.training.validation import Validation
+
+if TYPE_CHECKING:
+    from pydarknet.backends.cuda.arrays import CupyOps
 
 log = logging.getLogger("pydarknet")
 
@@ -109,8 +113,16 @@ def open_loader(run: Run, subdivisions: range) -> Loader:
         start=network.iteration,
         stop=settings.max_batches,
         positions=range(each * subdivisions.start, each * subdivisions.stop),
-        painter=GpuPainter(network.ops) if isinstance(network.ops, CupyOps) else None,
+        painter=_painter(network.ops),
     )
+
+
+def _painter(ops: Ops) -> Painter:
+    if ops.on_host:
+        return Painter()
+    from pydarknet.data.gpu_painter import GpuPainter  # which loads the GPU backend
+
+    return GpuPainter(cast("CupyOps", ops))
 
 
 class _Saver:
