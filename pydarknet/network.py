@@ -205,10 +205,9 @@ class Network:
         return self._learning_bytes() + self._subdivision_bytes(size, subdivisions)
 
     def _learning_bytes(self) -> int:
-        shapes = (shape for layer in self.architecture.layers for shape in layer.parameter_shapes().values())
         copies = 6 if self.settings.adam else 4  # filters packed both ways, the gradient, and the optimiser's
         copies += bool(self.settings.ema_alpha)
-        return 4 * copies * sum(map(math.prod, shapes))
+        return 4 * copies * self.architecture.parameter_count()
 
     def _subdivision_bytes(self, size: Shape, subdivisions: int) -> int:
         images, deepest = self.settings.batch // subdivisions, self.architecture.first_trained(math.inf)

@@ -5,19 +5,13 @@ their own, beside the pass over the batch before.
 """
 
 import threading
-from typing import NamedTuple
 
 from pydarknet.backends.cuda.arrays import CupyOps
 from pydarknet.backends.reference import Array
 from pydarknet.data.patches import Painter, Patch, Span
 from pydarknet.data.pixels import GREY, distort_pixel
 from pydarknet.jit import Floats, floor, prange, scalar
-
-
-class Size(NamedTuple):
-    h: int
-    w: int
-    c: int
+from pydarknet.layers.base import Shape
 
 
 class GpuPainter(Painter):
@@ -32,7 +26,7 @@ class GpuPainter(Painter):
 
     def paint(self, out: Array, patch: Patch) -> None:
         channels, height, width = out.shape
-        sizes = Size(*patch.picture.shape), Size(height, width, channels)
+        sizes = Shape(*patch.picture.shape), Shape(height, width, channels)
         with self.card.side_stream():
             patch = patch._replace(picture=self.card.send(patch.picture.reshape(-1)))
             with self._launching:
@@ -43,7 +37,7 @@ class GpuPainter(Painter):
 
 
 @scalar
-def paint_row(j: int, patch: Patch, source: Size, target: Size, out: Floats) -> None:
+def paint_row(j: int, patch: Patch, source: Shape, target: Shape, out: Floats) -> None:
     """`Painter.paint` for row j, a pixel at a time. `patch.picture` and `out` are flat."""
     for i in prange(target.w):
         inside = _covers(patch.across, i) and _covers(patch.down, j)
@@ -61,7 +55,7 @@ def _covers(span: Span, i: int) -> bool:
 
 
 @scalar
-def _shown(patch: Patch, source: Size, i: int, j: int) -> tuple[float, float, float]:
+def _shown(patch: Patch, source: Shape, i: int, j: int) -> tuple[float, float, float]:
     """A grey picture's one channel serves as all three."""
     x, y = (i - patch.across.origin) * patch.across.step, (j - patch.down.origin) * patch.down.step
     return (
@@ -72,7 +66,7 @@ def _shown(patch: Patch, source: Size, i: int, j: int) -> tuple[float, float, fl
 
 
 @scalar
-def _interpolate(patch: Patch, source: Size, x: float, y: float, c: int) -> float:
+def _interpolate(patch: Patch, source: Shape, x: float, y: float, c: int) -> float:
     left, top = int(floor(x)), int(floor(y))
     total = 0.0
     for row in range(top, top + 2):

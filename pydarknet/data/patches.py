@@ -1,6 +1,6 @@
 """A training sample as a recipe: patches of pictures, which the host or a GPU then paints.
 
-The augmentations only make patches, and touch no pixel. `Painter` is the host's way to carry them
+The augmentations only make patches, and change no pixel. `Painter` is the host's way to carry them
 out, and `gpu_painter.py` has a GPU's.
 """
 

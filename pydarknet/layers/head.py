@@ -30,6 +30,7 @@ class Head(Layer):
     nms_beta: float | None = None  # the last head's: the power of the distance term in NMS, if there is one
     loss_options: tuple[str, ...]  # the attributes that decide its slots' roles, which `explain` may change
     matches_per_truth = 1  # the most slots that one truth can take
+    delta_normalizer = 1.0  # as on the fork's GPU, it scales what goes back, and not the cost
 
     def predict(self, run: Pass, tensors: HeadTensors) -> None:
         """Record the operations that fill `output` and, if there are truths, `delta` and `report`."""
@@ -61,6 +62,8 @@ class Head(Layer):
         """Delta is already that of the logits."""
         out = run.new_output(self)
         run.ops.copy(delta, out)
+        if self.delta_normalizer != 1:
+            run.ops.combine(self.delta_normalizer, out, 0.0, None, out)
         run.send_delta(self.inputs[0], out)
 
     def _new_report(self, run: Pass) -> Report:

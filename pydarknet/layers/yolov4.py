@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from pydarknet.backends.tape import Tensor
 from pydarknet.formats.cfg import Section
 from pydarknet.layers.base import Context
 from pydarknet.layers.head import HeadTensors
@@ -75,11 +74,3 @@ class YoloV4(Yolo):
             run.ops.each(yolov4.forward_layer, images, layer, options, run.truths, report)
             subdivision = images // run.job.subdivisions
             run.ops.each(yolov4.write_cost, images, layer, options, subdivision, run.truths, report)
-
-    def backward(self, run: Pass, delta: Tensor, *inputs: Tensor) -> None:
-        """As on the fork's GPU, `delta_normalizer` scales what goes back, and not the cost."""
-        out = run.new_output(self)
-        run.ops.copy(delta, out)
-        if self.delta_normalizer != 1:
-            run.ops.combine(self.delta_normalizer, out, 0.0, None, out)
-        run.send_delta(self.inputs[0], out)

@@ -50,7 +50,9 @@ def _beat(mpi: Any, world: Any, leaving: threading.Event) -> None:
         log.error(
             "process %d of %d has lost touch with another (%s); check the machines and their network, "
             "and resume from the last checkpoint",
-            *(world.rank, world.size, error),
+            world.rank,
+            world.size,
+            error,
         )
         faulthandler.dump_traceback_later(BEAT, exit=True)  # Abort hangs if mpiexec is out of reach
         mpi.COMM_WORLD.Abort(1)

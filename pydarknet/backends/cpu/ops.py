@@ -85,8 +85,6 @@ class CpuOps(Ops):
         return [made] if isinstance(made, Launch) else list(made)
 
     def _clear(self, out: Array) -> Launch:
-        if out.ndim > 4:  # a packed gradient, which is contiguous
-            out = out.reshape(-1, *out.shape[-3:])
         return pointwise.combine(0.0, self.zeros(out.shape[-1]), 0.0, None, out)
 
     def _copy(self, x: Array, out: Array) -> Launch:

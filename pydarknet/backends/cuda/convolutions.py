@@ -83,11 +83,8 @@ class Convolutions:
         """As a graph, since Python takes longer to launch a small convolution than the GPU to run it."""
         execute = partial(self._execute, engine, addresses, cupy.empty(engine.workspace + 1, cupy.uint8))
         execute()  # which loads the engine's kernels
-        replay, start, end = (
-            self._capture(lambda: (execute(), execute())),
-            cupy.cuda.Event(),
-            cupy.cuda.Event(),
-        )
+        replay = self._capture(lambda: (execute(), execute()))
+        start, end = cupy.cuda.Event(), cupy.cuda.Event()
         for event in start, end:  # the first replay uploads the graph, and is not timed
             replay()
             event.record()

@@ -2,18 +2,15 @@
 
 import math
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from pydarknet.data.images import letterbox_size
-from pydarknet.detection.find import find_objects
+from pydarknet.detection.find import Found, find_objects, objects_in
 from pydarknet.detection.nms import NMS_THRESH
 from pydarknet.detection.pictures import Picture, prepare
-from pydarknet.network import Network
 from pydarknet.study.crosscheck.case import Case
 from pydarknet.study.crosscheck.child import Darknet
 from pydarknet.study.crosscheck.feeding import Arrays
@@ -89,7 +86,7 @@ def compare_detections(
     height, width = theirs.image.shape[:2]
     wanted = darknet.c.detect(width, height, thresh, NMS_THRESH, theirs.letterbox)
 
-    found = _detect(cast(Network, _Replay(network, heads)), theirs, thresh)
+    found = _rows(objects_in(network, heads, theirs, thresh))
     alone, strays = _compare("from C's heads", found, wanted, thresh, TOLERANCE)
     if alone.departs:
         candidates = darknet.c.detect(width, height, thresh, NO_NMS, theirs.letterbox)
@@ -97,25 +94,13 @@ def compare_detections(
             alone.verdict = Verdict.KNOWN
             alone.note += "; of boxes with equal scores, NMS may keep either"
 
-    whole, _ = _compare("from the file", _detect(network, ours, thresh), wanted, thresh, SAME_OBJECT)
+    whole, _ = _compare(
+        "from the file", _rows(find_objects(network, ours, thresh)), wanted, thresh, SAME_OBJECT
+    )
     if whole.departs:
         whole.verdict = Verdict.MEASURED  # it only inherits what the rows above show
         whole.note += f"; the inputs differ by {relative_error(ours.input, theirs.input):.1e}"
     return [alone, whole]
-
-
-@dataclass
-class _Replay:
-    """A network whose heads give these outputs."""
-
-    network: Network
-    outputs: list[np.ndarray]
-
-    def forward(self, _: np.ndarray) -> list[np.ndarray]:
-        return self.outputs
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.network, name)
 
 
 def _scores(case: Case, outputs: list[np.ndarray]) -> np.ndarray:
@@ -133,9 +118,8 @@ def _widest_gap(scores: np.ndarray) -> float:
     return float(ranked[place : place + 2].mean())
 
 
-def _detect(network: Network, picture: Picture, thresh: float) -> np.ndarray:
+def _rows(found: Found) -> np.ndarray:
     """Rows of class, confidence, x, y, w, h."""
-    found = find_objects(network, picture, thresh)
     return np.column_stack([found.classes, found.scores, found.boxes])
 
 

@@ -162,10 +162,8 @@ def _batches(request: Request, case: Case, darknet: Darknet, iterations: int) ->
         return random_batches(case.architecture, iterations, request.seed)
 
     data, net, head = read_data(find_file(request.data)), case.architecture.settings, case.heads[-1]
-    if data.train is None:
-        raise DataError(f"{data.path} names no images; add a line such as train = train.txt")
     with Loader(
-        scan(data.train, head.classes),
+        scan(data.require("train"), head.classes),
         Augmentation.of(net, case.architecture.dialect, head),
         batch=batch,
         channels=net.channels,
