@@ -6,17 +6,17 @@ from typing import overload
 
 import numpy as np
 
-from pydarknet.architecture import Architecture
 from pydarknet.detection.draw import draw_detections
 from pydarknet.detection.find import Detection, find_objects
+from pydarknet.detection.inputs import Source, prepare, read_ahead
 from pydarknet.detection.names import names_in
-from pydarknet.detection.pictures import Source, prepare, read_ahead
 from pydarknet.dialect import Dialect
 from pydarknet.errors import CfgError, WeightsError
 from pydarknet.formats.data import read_data
 from pydarknet.formats.files import StrPath, find_file
-from pydarknet.network import Network
-from pydarknet.parameters import Parameters
+from pydarknet.network.architecture import Architecture
+from pydarknet.network.network import Network
+from pydarknet.network.parameters import Parameters
 from pydarknet.training import loop
 from pydarknet.training.loop import Report
 from pydarknet.training.run import open_run
@@ -69,7 +69,7 @@ class Model(Network):
         letterbox = self.dialect.letterbox
         if isinstance(image, list | tuple):
             pictures = (pending.result() for pending in read_ahead(image, self.settings, letterbox))
-            return [find_objects(self, picture, thresh).detections(self.names) for picture in pictures]
+            return [find_objects(self, prepared, thresh).detections(self.names) for prepared in pictures]
         return find_objects(self, prepare(image, self.settings, letterbox), thresh).detections(self.names)
 
 

@@ -2,11 +2,11 @@ import pytest
 from jobs import TINY
 
 from pydarknet import CfgError, dialect
-from pydarknet.architecture import Architecture
 from pydarknet.formats.weights import Header, read_weights, write_weights
 from pydarknet.layers.yolo import Yolo
 from pydarknet.layers.yolov5 import YoloV5
-from pydarknet.parameters import Parameters
+from pydarknet.network.architecture import Architecture
+from pydarknet.network.parameters import Parameters
 
 
 def written(tmp_path, text):

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from nets import ACTIVATIONS, CLASSES, conv, head, net, residual_net, varied_net
 
-from pydarknet.architecture import Architecture
 from pydarknet.backends.reference import Ops
 from pydarknet.dialect import PJREDDIE, BatchNorm
-from pydarknet.network import Network
-from pydarknet.store import LEARNED
+from pydarknet.network.architecture import Architecture
+from pydarknet.network.device_parameters import LEARNED
+from pydarknet.network.network import Network
 from pydarknet.study.crosscheck.samples import lively_parameters, random_batches
 
 EXACT = replace(PJREDDIE, name="exact", batch_norm=BatchNorm(unbiased=False))  # C's N − 1 is inexact backward
@@ -43,13 +43,13 @@ def check_gradients(tmp_path, text, seed):
     start, random = network.loss(images, truths), np.random.default_rng(seed)
 
     for name in LEARNED:
-        states = [state for state in network.store.states if name in state]
+        states = [state for state in network.device_parameters.states if name in state]
         directions = [random.standard_normal(state[name].shape) for state in states]
         values = []
         for step in STEP, -2 * STEP, STEP:
             for state, direction in zip(states, directions, strict=True):
                 state[name] += step * direction
-            network.store.invalidate()
+            network.device_parameters.invalidate()
             values.append(descended(network.loss(images, truths), start))
         claimed = sum(
             (state[f"{name}.updates"] * each).sum() for state, each in zip(states, directions, strict=True)

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from nets import conv, head, net, residual_net, section, varied_net
 
-from pydarknet.architecture import Architecture
 from pydarknet.backends.reference import Ops
 from pydarknet.errors import CfgError, DarknetError, DataError
-from pydarknet.network import Network
+from pydarknet.network.architecture import Architecture
+from pydarknet.network.network import Network
 from pydarknet.study.crosscheck.samples import lively_parameters, random_batches, random_truths
 
 
@@ -31,7 +31,7 @@ def train(network, iterations=2):
     """Every parameter after some iterations, less what it was."""
 
     def flat():
-        parameters = network.store.to_host()
+        parameters = network.device_parameters.to_host()
         return np.concatenate([a.ravel() for i in range(len(network.layers)) for a in parameters[i].values()])
 
     before = flat()
@@ -92,7 +92,7 @@ def test_inference_sees_an_update(build, tmp_path):
     network, images = build(residual_net(0)), pixels(1, 3, 24, 20)
     before = network.forward(images)[0]
     train(network)
-    fresh = Network(network.architecture, network.store.to_host(), device="cpu")
+    fresh = Network(network.architecture, network.device_parameters.to_host(), device="cpu")
     assert not np.array_equal(network.forward(images)[0], before)
     assert np.array_equal(network.forward(images)[0], fresh.forward(images)[0])
 
@@ -132,7 +132,7 @@ def test_any_number_of_truths_is_kept_unless_the_cfg_sets_max(build):
     truths = [random_truths(np.random.default_rng(0), 300, 4)]
     for options, count in ({}, 300), ({"max": 7}, 7):
         network = build(net(16, 16) + head(range(6), **options))
-        assert network.loss(pixels(1, 3, 16, 16), truths)[0].figures.count == count
+        assert network.loss(pixels(1, 3, 16, 16), truths)[0].stats.count == count
 
 
 @pytest.mark.parametrize(

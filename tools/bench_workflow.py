@@ -25,11 +25,11 @@ import numpy as np
 
 import pydarknet
 from pydarknet import cli
-from pydarknet.architecture import Architecture
-from pydarknet.detection.pictures import prepare
+from pydarknet.detection.inputs import prepare
 from pydarknet.formats.files import BUNDLE
-from pydarknet.network import Network
-from pydarknet.parameters import Parameters
+from pydarknet.network.architecture import Architecture
+from pydarknet.network.network import Network
+from pydarknet.network.parameters import Parameters
 
 CFG = BUNDLE / "yolov3-tiny.cfg"
 SIZE = 640, 480

@@ -24,10 +24,10 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from pydarknet.architecture import Architecture
 from pydarknet.backends.cpu.machine import usable_cores
 from pydarknet.formats.files import find_file
-from pydarknet.network import Network
+from pydarknet.network.architecture import Architecture
+from pydarknet.network.network import Network
 from pydarknet.study.crosscheck.samples import lively_parameters, random_batches
 
 Work = Callable[[], Any]

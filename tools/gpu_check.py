@@ -228,7 +228,7 @@ def time_ours(
     parameters: Any, batch: Any, precision: str, training: bool, toy: bool
 ) -> tuple[float, list[Any]]:
     """To figures or outputs on the host; also the first image's logits. Training's images are on the GPU."""
-    from pydarknet.network import Network
+    from pydarknet.network.network import Network
 
     network = Network(
         parameters.architecture, parameters, device="cpu" if toy else "cuda", precision=precision
@@ -293,7 +293,7 @@ def measure(cfg: str, precision: str, side: int, works: list[str], peer: bool, t
     """Print a line of JSON for each work, with the seconds that each contender takes."""
     import traceback
 
-    from pydarknet.architecture import Architecture
+    from pydarknet.network.architecture import Architecture
     from pydarknet.study.crosscheck.samples import lively_parameters, random_batches
 
     for work in works:

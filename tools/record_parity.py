@@ -15,8 +15,8 @@ sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
 
 import nets  # noqa: E402
 
-from pydarknet.architecture import Architecture  # noqa: E402
 from pydarknet.backends.reference import Ops  # noqa: E402
+from pydarknet.network.architecture import Architecture  # noqa: E402
 from pydarknet.study.crosscheck.case import Case  # noqa: E402
 from pydarknet.study.crosscheck.child import Darknet  # noqa: E402
 from pydarknet.study.crosscheck.dumps import write_dump  # noqa: E402

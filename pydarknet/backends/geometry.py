@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Window:
-    """Output (y, x) reads input (y·stride_y − lead + ky·dilation, x·stride_x − lead + kx·dilation)."""
+    """Output (y, x) reads input (y·stride_y − pad_before + ky·dilation, x·stride_x − pad_before + kx·dilation)."""
 
     size: int
     stride_y: int
@@ -14,7 +14,7 @@ class Window:
     dilation: int = 1
 
     @property
-    def lead(self) -> int:
+    def pad_before(self) -> int:
         """The padding above and to the left."""
         return self.padding // 2
 

@@ -2,7 +2,7 @@
 
 Tensors are (N, H, W, C), and may be strided views. Operations return nothing. Each overwrites its
 `out`, which overlaps no input unless it says so, and *adds* to anything called a gradient or sums.
-An `addend`, unless None, is added to the result last. As in Darknet, a delta or gradient is the
+An `residual`, unless None, is added to the result last. As in Darknet, a delta or gradient is the
 negative of the derivative.
 """
 
@@ -85,17 +85,17 @@ class Ops:
     def clear(self, out: Array) -> None:
         out[...] = 0
 
-    def combine(self, alpha: float, x: Array, beta: float, addend: Array, out: Array) -> None:
-        """out = alpha·x + beta·addend. Either may be `out` itself."""
-        out[...] = alpha * x if addend is None else alpha * x + beta * addend
+    def combine(self, alpha: float, x: Array, beta: float, residual: Array, out: Array) -> None:
+        """out = alpha·x + beta·residual. Either may be `out` itself."""
+        out[...] = alpha * x if residual is None else alpha * x + beta * residual
 
-    def multiply(self, x: Array, factors: Array, addend: Array, out: Array) -> None:
-        """out = x·factors + addend. Any axis of `factors` may have the length 1."""
-        self._finish(x * factors, addend, out)
+    def multiply(self, x: Array, factors: Array, residual: Array, out: Array) -> None:
+        """out = x·factors + residual. Any axis of `factors` may have the length 1."""
+        self._finish(x * factors, residual, out)
 
-    def activate(self, activation: int, x: Array, terms: Array, addend: Array, out: Array) -> None:
-        """out = activation(gain·x + shift) + addend. Without `terms`, gain is 1 and shift is 0."""
-        self._finish(activations.activate(activation, self._affine(x, terms)), addend, out)
+    def activate(self, activation: int, x: Array, terms: Array, residual: Array, out: Array) -> None:
+        """out = activation(gain·x + shift) + residual. Without `terms`, gain is 1 and shift is 0."""
+        self._finish(activations.activate(activation, self._affine(x, terms)), residual, out)
 
     def activate_backward(self, activation: int, x: Array, delta: Array, out: Array) -> None:
         out[...] = activations.activate_backward(activation, x, delta)
@@ -106,8 +106,8 @@ class Ops:
         dropped = is_dropped(keys.astype(np.int64).reshape(-1, 1, 1, 1), layer, elements, probability)
         out[...] = self.xp.where(dropped, 0, x / (1 - probability))
 
-    def _finish(self, result: Array, addend: Array, out: Array) -> None:
-        out[...] = result if addend is None else result + addend
+    def _finish(self, result: Array, residual: Array, out: Array) -> None:
+        out[...] = result if residual is None else result + residual
 
     # Convolution. A backend keeps filters and their gradient in a layout of its own.
 
@@ -141,23 +141,23 @@ class Ops:
         filters: Array,
         biases: Array,
         activation: int,
-        addend: Array,
+        residual: Array,
         out: Array,
     ) -> None:
-        """out = activation(x ⋆ filters + biases) + addend. `biases` may be None."""
+        """out = activation(x ⋆ filters + biases) + residual. `biases` may be None."""
         taps = self._taps(conv.window, self._pad(conv.window, x, 0), out)
         total = sum(self._by_group(conv, seen) @ filters[tap] for tap, seen in taps)
         total = self._by_pixel(total, out) + (0 if biases is None else biases)
-        self._finish(activations.activate(activation, total), addend, out)
+        self._finish(activations.activate(activation, total), residual, out)
 
     def conv_backward(
-        self, conv: Convolution, delta: Array, filters: Array, addend: Array, out: Array
+        self, conv: Convolution, delta: Array, filters: Array, residual: Array, out: Array
     ) -> None:
-        """out = the delta of the convolution's input + addend."""
+        """out = the delta of the convolution's input + residual."""
         padded = self._pad(conv.window, self.zeros(out.shape), 0)
         for tap, seen in self._taps(conv.window, padded, delta):
             seen += self._by_pixel(self._by_group(conv, delta) @ filters[tap].transpose(0, 2, 1), seen)
-        self._finish(self._unpad(conv.window, padded, out), addend, out)
+        self._finish(self._unpad(conv.window, padded, out), residual, out)
 
     def conv_gradient(self, conv: Convolution, x: Array, delta: Array, gradient: Array) -> None:
         for tap, seen in self._taps(conv.window, self._pad(conv.window, x, 0), delta):
@@ -174,11 +174,11 @@ class Ops:
         return x.transpose(1, 0, 2).reshape(like.shape)
 
     def _pad(self, window: Window, x: Array, value: float) -> Array:
-        margins = (window.lead, window.padding - window.lead)
+        margins = (window.pad_before, window.padding - window.pad_before)
         return self.xp.pad(x, ((0, 0), margins, margins, (0, 0)), constant_values=value)
 
     def _unpad(self, window: Window, padded: Array, like: Array) -> Array:
-        return padded[:, window.lead :, window.lead :][:, : like.shape[1], : like.shape[2]]
+        return padded[:, window.pad_before :, window.pad_before :][:, : like.shape[1], : like.shape[2]]
 
     def _taps(self, window: Window, padded: Array, like: Array) -> Iterator[tuple[tuple[int, int], Array]]:
         """Each position in the window, with a view of what it sees from every output pixel."""
@@ -208,7 +208,7 @@ class Ops:
         x: Array,
         scales: Array,
         biases: Array,
-        shares: Array,
+        rolling_weights: Array,
         sums: Array,
         terms: Array,
     ) -> None:
@@ -223,7 +223,7 @@ class Ops:
         mean, variance, gain, shift = terms.transpose(1, 0, 2)
         Ops.fold_batch_norm(self, norm, mean, variance, scales, biases, gain, shift)
         if sums is not None:
-            sums += (shares.reshape(-1, 1, 1) * terms[:, :GAIN]).sum(axis=0)
+            sums += (rolling_weights.reshape(-1, 1, 1) * terms[:, :GAIN]).sum(axis=0)
 
     def batch_norm_backward(
         self,
@@ -261,22 +261,22 @@ class Ops:
 
     # Pooling
 
-    def maxpool(self, window: Window, x: Array, winners: Array, out: Array) -> None:
-        """`winners`, unless None, gets ky·size + kx of each first maximum. Padding never wins."""
+    def maxpool(self, window: Window, x: Array, argmax: Array, out: Array) -> None:
+        """`argmax`, unless None, gets ky·size + kx of each first maximum. Padding never wins."""
         lowest = float(np.finfo(np.float32).min)
         taps = self._taps(window, self._pad(window, x, lowest), out)
         seen = self.xp.stack([seen for _, seen in taps])
         out[...] = seen.max(axis=0)
-        if winners is not None:
-            winners[...] = seen.argmax(axis=0)
+        if argmax is not None:
+            argmax[...] = seen.argmax(axis=0)
 
     def maxpool_backward(
-        self, window: Window, winners: Array, delta: Array, addend: Array, out: Array
+        self, window: Window, argmax: Array, delta: Array, residual: Array, out: Array
     ) -> None:
         padded = self._pad(window, self.zeros(out.shape), 0)
         for (ky, kx), seen in self._taps(window, padded, delta):
-            seen += self.xp.where(winners == ky * window.size + kx, delta, 0)
-        self._finish(self._unpad(window, padded, out), addend, out)
+            seen += self.xp.where(argmax == ky * window.size + kx, delta, 0)
+        self._finish(self._unpad(window, padded, out), residual, out)
 
     def avgpool(self, x: Array, out: Array) -> None:
         out[...] = x.mean(axis=(1, 2), keepdims=True, dtype=np.float64)

@@ -20,10 +20,10 @@ def add_arguments(parser: Parser) -> None:
 def run(args: argparse.Namespace) -> None:
     import numpy as np
 
-    from pydarknet.architecture import Architecture
     from pydarknet.formats.files import find_file
     from pydarknet.formats.weights import read_header, read_weights, write_weights
-    from pydarknet.parameters import Parameters
+    from pydarknet.network.architecture import Architecture
+    from pydarknet.network.parameters import Parameters
 
     if args.out.exists():  # with OUT forgotten, C writes over the first checkpoint
         raise WeightsError(f"{args.out} exists; the new file's name comes before the weights to average")

@@ -10,7 +10,7 @@ from pydarknet.cli.arguments import Parser, at_least, fraction
 from pydarknet.errors import DarknetError
 
 if TYPE_CHECKING:
-    from pydarknet.study.crosscheck.report import Check, Report
+    from pydarknet.study.crosscheck.report import Check, Comparison
 
 
 def add_arguments(parser: Parser) -> None:
@@ -75,7 +75,7 @@ def _check_flags(args: argparse.Namespace) -> None:
             taken.append(out)
 
 
-def _print_report(report: "Report") -> None:
+def _print_report(report: "Comparison") -> None:
     for name, value in report.setup.items():
         print(f"{name + ':':10}{value}")
     width = max(len(text) for check in report.checks for text in (check.subject, check.table)) + 2

@@ -13,15 +13,15 @@ from pydarknet.cli.arguments import Parser, fraction
 from pydarknet.errors import DataError
 
 if TYPE_CHECKING:
-    from pydarknet.detection.find import Found
-    from pydarknet.detection.pictures import Picture
+    from pydarknet.detection.find import Detections
+    from pydarknet.detection.inputs import PreparedImage
     from pydarknet.formats.data import DataFile
-    from pydarknet.network import Network
+    from pydarknet.network.network import Network
 
 log = logging.getLogger("pydarknet")
 
 # An image's path, what gives its picture, and where to draw its detections.
-Task = tuple[Path, Callable[[], "Picture"], Path]
+Task = tuple[Path, Callable[[], "PreparedImage"], Path]
 
 
 def add_arguments(parser: Parser) -> None:
@@ -47,7 +47,7 @@ def thresh_and_letterbox(args: argparse.Namespace, network: "Network") -> tuple[
     return thresh, args.letter_box or network.dialect.letterbox
 
 
-def object_lines(found: "Found", names: Sequence[str], with_boxes: bool) -> Iterator[str]:
+def object_lines(found: "Detections", names: Sequence[str], with_boxes: bool) -> Iterator[str]:
     """As in the fork, a box may pass the image's edge."""
     boxes = found.boxes * (found.width, found.height, found.width, found.height)
     for (class_id, score, _), (x, y, w, h) in zip(found.rows(), boxes.tolist(), strict=True):
@@ -68,7 +68,7 @@ def run(args: argparse.Namespace, data: "DataFile | None" = None) -> int:
         tasks = _folder_tasks if is_folder else _single_tasks
         for path, read, target in tasks(args.image, outputs.pictures, network, letterbox):
             try:
-                picture = read()
+                prepared = read()
             except DataError as error:  # one bad file should not cost the loaded network
                 if args.image and not is_folder:
                     raise
@@ -76,30 +76,30 @@ def run(args: argparse.Namespace, data: "DataFile | None" = None) -> int:
                 status = 1
                 continue
             started = time.perf_counter()
-            found = find_objects(network, picture, thresh)
+            found = find_objects(network, prepared, thresh)
             heading = f"{path}: Predicted in {time.perf_counter() - started:f} seconds."
             print("\n".join([heading, *object_lines(found, names, args.ext_output)]))
-            outputs.add(path, picture.image, found, target)
+            outputs.add(path, prepared.image, found, target)
     return status
 
 
 def _single_tasks(image: Path | None, target: Path, network: "Network", letterbox: bool) -> Iterator[Task]:
     """Nothing is read ahead, since the next name may wait for this one's answer."""
-    from pydarknet.detection.pictures import prepare
+    from pydarknet.detection.inputs import prepare
 
-    def read(path: Path) -> "Picture":
-        picture = prepare(path, network.settings, letterbox)
+    def read(path: Path) -> "PreparedImage":
+        prepared = prepare(path, network.settings, letterbox)
         if target.exists() and target.samefile(path):
             raise DataError(f"the picture of detections would replace {path} itself; give -out another name")
-        return picture
+        return prepared
 
     for path in [image] if image else _typed_paths():
         yield path, partial(read, path), target
 
 
 def _folder_tasks(folder: Path, out: Path, network: "Network", letterbox: bool) -> Iterator[Task]:
+    from pydarknet.detection.inputs import read_ahead
     from pydarknet.detection.outputs import pictures_for
-    from pydarknet.detection.pictures import read_ahead
 
     targets = pictures_for(folder, out)
     for path, pending in zip(targets, read_ahead(targets, network.settings, letterbox), strict=True):

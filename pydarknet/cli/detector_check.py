@@ -18,11 +18,11 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from pydarknet.architecture import Architecture
     from pydarknet.data.check import check_lists
     from pydarknet.detection.names import require_same_classes
     from pydarknet.formats.data import read_data, read_names
     from pydarknet.formats.files import find_file
+    from pydarknet.network.architecture import Architecture
     from pydarknet.training.checks import check_cfg
 
     data = read_data(find_file(args.data))

@@ -34,7 +34,7 @@ def add_arguments(parser: Parser) -> None:
 def run(args: argparse.Namespace) -> None:
     from pydarknet.cli.loading import load_detector
     from pydarknet.detection.find import find_objects
-    from pydarknet.detection.pictures import write_behind
+    from pydarknet.detection.inputs import write_behind
     from pydarknet.detection.video import Video
     from pydarknet.formats.data import read_data
     from pydarknet.formats.files import find_file
@@ -49,11 +49,11 @@ def run(args: argparse.Namespace) -> None:
         later = stack.enter_context(write_behind())
         pictures = stack.enter_context(closing(video.pictures(network.settings, letterbox)))
         started = before = time.perf_counter()
-        for number, picture in enumerate(pictures, 1):
-            found = find_objects(network, picture, thresh)
+        for number, prepared in enumerate(pictures, 1):
+            found = find_objects(network, prepared, thresh)
             if recording or args.prefix:
                 still = args.prefix and f"{args.prefix}_{number:08}.jpg"
-                later(_save, picture.image, found.detections(names), recording, still)
+                later(_save, prepared.image, found.detections(names), recording, still)
             now = time.perf_counter()
             rates = f"FPS:{1 / (now - before):.1f} \t AVG_FPS:{number / (now - started):.1f}"
             print(

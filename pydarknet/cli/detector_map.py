@@ -75,7 +75,7 @@ def _print_coco(evaluation: "Evaluation", dataset: "Dataset", difficult: "Datase
 
 def _print_evaluation(evaluation: "Evaluation", names: list[str], args: argparse.Namespace) -> None:
     overall = evaluation.overall
-    print(f" detections_count = {len(overall.verdicts)}, unique_truth_count = {overall.truths}")
+    print(f" detections_count = {len(overall.matches)}, unique_truth_count = {overall.truths}")
     for class_id, ranking in enumerate(evaluation.classes):
         ap, counts = ranking.average_precision(args.points), ranking.counts(args.thresh)
         print(

@@ -13,7 +13,7 @@ from pydarknet.cli.console import progress_bar
 from pydarknet.errors import DarknetError
 
 if TYPE_CHECKING:
-    from pydarknet.loss.figures import Figures
+    from pydarknet.loss.stats import Stats
     from pydarknet.training.loop import Report
     from pydarknet.training.ranks import Ranks
     from pydarknet.training.run import Run
@@ -114,7 +114,7 @@ def _train(training: "Run", verbose: bool) -> None:
             lines.append(f"Resizing to {size[0]} x {size[1]}")
         if verbose:
             lines.append(f"Loaded: {report.waited:f} seconds")
-        for heads in report.step.figures if verbose else [report.step.heads]:
+        for heads in report.step.stats if verbose else [report.step.heads]:
             lines += map(region_line, heads)
         lines.append(iteration_line(report, settings.batch))
         if report.validation and training.validator:
@@ -135,7 +135,7 @@ def _validation_lines(validation: "Validation", iou_thresh: float) -> list[str]:
     ]
 
 
-def region_line(head: "Figures") -> str:
+def region_line(head: "Stats") -> str:
     return (
         f"Region {head.layer} Avg IOU: {head.avg_iou:f}, Class: {head.avg_class:f}, Obj: {head.avg_obj:f}, "
         f"No Obj: {head.avg_no_obj:f}, .5R: {head.recall50:f}, .75R: {head.recall75:f},  count: {head.count}"

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from pydarknet.detection.results import Findings
-    from pydarknet.network import Network
+    from pydarknet.network.network import Network
 
 log = logging.getLogger("pydarknet")
 
@@ -44,15 +44,15 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _findings(network: "Network", paths: "list[Path]", letterbox: bool) -> "Findings":
-    from pydarknet.detection.evaluate import pictures_of
+    from pydarknet.detection.evaluate import prepare_all
     from pydarknet.detection.find import find_objects
 
     dialect, read = network.dialect, 0
     with progress_bar("Detecting", len(paths)) as advance:
-        for index, picture in enumerate(pictures_of(paths, network, letterbox)):
-            if picture:
+        for index, prepared in enumerate(prepare_all(paths, network, letterbox)):
+            if prepared:
                 read += 1
-                yield index, find_objects(network, picture, dialect.valid_thresh, dialect.valid_nms)
+                yield index, find_objects(network, prepared, dialect.valid_thresh, dialect.valid_nms)
             advance()
     if not read:
         raise DataError("no image can be read; paths start from the working folder, or else from the list's")

@@ -11,8 +11,8 @@ from pydarknet.cli.arguments import Parser, at_least, fraction
 from pydarknet.errors import DataError
 
 if TYPE_CHECKING:
-    from pydarknet.architecture import Architecture
-    from pydarknet.parameters import Parameters
+    from pydarknet.network.architecture import Architecture
+    from pydarknet.network.parameters import Parameters
 
 log = logging.getLogger("pydarknet")
 
@@ -55,13 +55,13 @@ def ratio(text: str) -> float:
 
 
 def run(args: argparse.Namespace) -> None:
-    from pydarknet.architecture import Architecture
     from pydarknet.detection.names import class_names
     from pydarknet.formats.data import read_data
     from pydarknet.formats.files import find_file
     from pydarknet.loss.yolov5 import ANCHOR_T
-    from pydarknet.network import Network
-    from pydarknet.parameters import Parameters
+    from pydarknet.network.architecture import Architecture
+    from pydarknet.network.network import Network
+    from pydarknet.network.parameters import Parameters
     from pydarknet.study.explain import explain
     from pydarknet.study.explain.example import read_example
     from pydarknet.study.explain.page import as_page

@@ -21,11 +21,11 @@ def run(args: argparse.Namespace) -> None:
         raise DarknetError(f"the model's name must end in .onnx, got {args.out}")
     require_extra("onnx", module="onnx", purpose="export")
 
-    from pydarknet.architecture import Architecture
     from pydarknet.detection.names import names_in
     from pydarknet.export.model import to_onnx
     from pydarknet.formats.files import atomic_write, find_file
-    from pydarknet.parameters import Parameters
+    from pydarknet.network.architecture import Architecture
+    from pydarknet.network.parameters import Parameters
 
     architecture = Architecture(find_file(args.cfg), args.dialect, args.weights)
     architecture.announce()

@@ -8,7 +8,7 @@ from pydarknet.cli.arguments import Parser
 from pydarknet.errors import DarknetError
 
 if TYPE_CHECKING:
-    from pydarknet.architecture import Architecture
+    from pydarknet.network.architecture import Architecture
 
 
 def add_arguments(parser: Parser) -> None:
@@ -17,8 +17,8 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from pydarknet.architecture import Architecture
     from pydarknet.formats.files import find_file, looks_like
+    from pydarknet.network.architecture import Architecture
 
     paths = [find_file(name) for name in args.files]
     weights = [path for path in paths if path.suffix == ".weights" or looks_like(path) == "a .weights file"]
@@ -67,7 +67,7 @@ def _describe_weights(path: Path) -> None:
 
 def _describe_fit(architecture: "Architecture", path: Path) -> None:
     """A file that does not fit raises the error that would stop training."""
-    from pydarknet.parameters import Parameters
+    from pydarknet.network.parameters import Parameters
 
     parameters = Parameters(architecture)
     if parameters.load(path, complete=False):

@@ -10,9 +10,9 @@ from pydarknet.cli.arguments import Parser, at_least, fraction
 from pydarknet.errors import DataError
 
 if TYPE_CHECKING:
-    from pydarknet.architecture import Architecture
     from pydarknet.data.dataset import Dataset
     from pydarknet.formats.data import DataFile
+    from pydarknet.network.architecture import Architecture
 
 log = logging.getLogger("pydarknet")
 
@@ -34,29 +34,29 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from pydarknet.architecture import Architecture
     from pydarknet.formats.data import read_data
     from pydarknet.formats.files import find_file
+    from pydarknet.network.architecture import Architecture
     from pydarknet.prepare.folder import split_folder
+    from pydarknet.prepare.generate_cfg import Overrides, generate_cfg
     from pydarknet.prepare.job import write_new
-    from pydarknet.prepare.tailor import Wishes, tailor
 
     template = Architecture(find_file(args.cfg), args.dialect)
     template.announce()
     if args.source.is_dir():
         name = args.out or _name_for(args.source)
-        drafts, dataset = split_folder(args.source, name, args.names, args.valid, args.seed)
-        data_path, validates = f"{name}.data", f"{name}_valid.txt" in drafts
+        pending, dataset = split_folder(args.source, name, args.names, args.valid, args.seed)
+        data_path, validates = f"{name}.data", f"{name}_valid.txt" in pending
     else:
         data = read_data(find_file(args.source))
         name = args.out or _name_for(data.path.with_suffix(""))
-        drafts, dataset = {}, _training_set(data)
+        pending, dataset = {}, _training_set(data)
         data_path, validates = str(data.path), data.valid is not None
 
-    wishes = Wishes(args.width, args.height, args.batch, args.max_batches, args.seed)
-    drafts[f"{name}.cfg"] = tailor(template, dataset, wishes)
-    write_new(drafts, "choose another name with -out")
-    print(f"Wrote {', '.join(path for path in drafts if path.startswith((f'{name}.', f'{name}_')))}")
+    overrides = Overrides(args.width, args.height, args.batch, args.max_batches, args.seed)
+    pending[f"{name}.cfg"] = generate_cfg(template, dataset, overrides)
+    write_new(pending, "choose another name with -out")
+    print(f"Wrote {', '.join(path for path in pending if path.startswith((f'{name}.', f'{name}_')))}")
     flags = ["-map"] * validates + ["-dialect", args.dialect] * (args.dialect != "auto")
     _print_next_steps(template, ["pydarknet", "detector", "train", data_path, f"{name}.cfg"], flags)
 

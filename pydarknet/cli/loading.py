@@ -3,12 +3,12 @@
 import argparse
 import logging
 
-from pydarknet.architecture import Architecture
 from pydarknet.detection.names import class_names
 from pydarknet.formats.data import DataFile
 from pydarknet.formats.files import find_file
-from pydarknet.network import Network
-from pydarknet.parameters import Parameters
+from pydarknet.network.architecture import Architecture
+from pydarknet.network.network import Network
+from pydarknet.network.parameters import Parameters
 
 log = logging.getLogger("pydarknet")
 

@@ -11,8 +11,8 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from pydarknet.architecture import Architecture
     from pydarknet.formats.files import find_file
+    from pydarknet.network.architecture import Architecture
 
     architecture = Architecture(find_file(args.cfg), args.dialect)
     architecture.announce()

@@ -19,9 +19,9 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from pydarknet.architecture import Architecture
     from pydarknet.formats.files import find_file
-    from pydarknet.parameters import Parameters
+    from pydarknet.network.architecture import Architecture
+    from pydarknet.network.parameters import Parameters
 
     architecture = Architecture(find_file(args.cfg), args.dialect, args.weights)
     architecture.announce()

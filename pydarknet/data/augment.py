@@ -8,10 +8,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from pydarknet.data.patches import Paint, Patch, Pick, Span, Tint
+from pydarknet.data.placement import HsvJitter, Pick, Placement, Render, Span
 from pydarknet.dialect import Dialect
 from pydarknet.layers.head import Head
-from pydarknet.settings import Settings
+from pydarknet.network.settings import Settings
 
 MIN_SIDE = 0.001  # C drops a box that is thinner than this part of the input
 
@@ -56,17 +56,17 @@ class Draw(NamedTuple):
     width: int
     height: int
     flip: bool
-    tint: Tint
+    hsv: HsvJitter
     order: np.ndarray  # which truths are kept, shuffled: of two that share a slot, the later one wins
 
 
 def sample(
-    rng: np.random.Generator, how: Augmentation, pick: Pick, net_size: tuple[int, int], paint: Paint
+    rng: np.random.Generator, how: Augmentation, pick: Pick, net_size: tuple[int, int], render: Render
 ) -> np.ndarray:
-    """Paint one input, and return its truths."""
+    """Render one input, and return its truths."""
     image, truths = pick()
     choices = draw(rng, how, (image.shape[1], image.shape[0]), net_size, len(truths))
-    paint(place(image, choices))
+    render(place(image, choices))
     return move_truths(truths, choices, net_size)
 
 
@@ -91,15 +91,15 @@ def draw(
         top,
         width,
         height,
-        *draw_look(rng, augmentation),
+        *draw_flip_and_hsv(rng, augmentation),
         rng.permutation(boxes)[: augmentation.max_boxes],
     )
 
 
-def draw_look(rng: np.random.Generator, augmentation: Augmentation) -> tuple[bool, Tint]:
+def draw_flip_and_hsv(rng: np.random.Generator, augmentation: Augmentation) -> tuple[bool, HsvJitter]:
     """Whether to flip, and how the colours change."""
     flip, hue = rng.random() < 0.5 and augmentation.flip, augmentation.hue * rng.uniform(-1, 1)
-    return flip, Tint(hue, _factor(rng, augmentation.saturation), _factor(rng, augmentation.exposure))
+    return flip, HsvJitter(hue, _factor(rng, augmentation.saturation), _factor(rng, augmentation.exposure))
 
 
 def _factor(rng: np.random.Generator, largest: float) -> float:
@@ -108,12 +108,12 @@ def _factor(rng: np.random.Generator, largest: float) -> float:
     return factor if rng.random() < 0.5 else 1 / factor
 
 
-def place(image: np.ndarray, choices: Draw) -> Patch:
+def place(image: np.ndarray, choices: Draw) -> Placement:
     across = _span(image.shape[1], choices.left, choices.width)
     if choices.flip:
         across = across._replace(origin=across.end - 1.0, step=-across.step)
-    return Patch(
-        image, across, _span(image.shape[0], choices.top, choices.height), choices.tint, on_grey=True
+    return Placement(
+        image, across, _span(image.shape[0], choices.top, choices.height), choices.hsv, on_grey=True
     )
 
 

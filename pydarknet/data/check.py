@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pydarknet.data.dataset import Dataset, inspect
-from pydarknet.data.survey import EXAMPLES
+from pydarknet.data.validate import EXAMPLES
 from pydarknet.errors import DataError
 from pydarknet.formats.data import DataFile
 from pydarknet.formats.files import exists
@@ -18,34 +18,34 @@ log = logging.getLogger("pydarknet")
 CHUNK = 256  # images handed to the threads at a time, so that Ctrl-C is quick
 
 
-class Report(NamedTuple):
+class CheckResult(NamedTuple):
     datasets: dict[str, Dataset]  # under "train" and "valid", if their lists could be read
     problems: list[str]  # what would stop training or evaluation
 
 
-def check_lists(data: DataFile, classes: int | None) -> Report:
+def check_lists(data: DataFile, classes: int | None) -> CheckResult:
     """What training would go on with is only logged: unreadable images, a missing `valid`, shared images."""
-    report = Report({}, [])
+    result = CheckResult({}, [])
     pictures = {}
     for key, list_path in (("train", data.train), ("valid", data.valid)):
         if list_path is None or not exists(list_path):
             lack = f"{key} is not set" if list_path is None else f"the {key} list {list_path} does not exist"
             if key == "train":
-                report.problems.append(f"{data.section.where(key)}: {lack}; it should list one image a line")
+                result.problems.append(f"{data.section.where(key)}: {lack}; it should list one image a line")
             else:
                 log.warning("%s: %s; training can go on, but mAP needs it", data.section.where(key), lack)
             continue
         try:
             dataset, problems = inspect(list_path, classes)
         except DataError as error:
-            report.problems.append(str(error))
+            result.problems.append(str(error))
             continue
-        report.problems.extend(problems)
-        report.datasets[key] = dataset
-        pictures[key] = _decode_all(dataset, report.problems)
+        result.problems.extend(problems)
+        result.datasets[key] = dataset
+        pictures[key] = _decode_all(dataset, result.problems)
     if len(pictures) == 2:
         _warn_of_shared(pictures["train"], pictures["valid"])
-    return report
+    return result
 
 
 def _decode_all(dataset: Dataset, problems: list[str]) -> dict[bytes, Path]:

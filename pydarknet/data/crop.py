@@ -9,8 +9,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from pydarknet.data.augment import Augmentation, draw_look
-from pydarknet.data.patches import Paint, Patch, Pick, Span, Tint
+from pydarknet.data.augment import Augmentation, draw_flip_and_hsv
+from pydarknet.data.placement import HsvJitter, Pick, Placement, Render, Span
 
 LEAST_CUT = 0.2  # a mosaic's seams keep this part of the input away from its edges
 
@@ -35,9 +35,9 @@ class Tile(NamedTuple):
 
 
 def sample(
-    rng: np.random.Generator, how: Augmentation, pick: Pick, net_size: tuple[int, int], paint: Paint
+    rng: np.random.Generator, how: Augmentation, pick: Pick, net_size: tuple[int, int], render: Render
 ) -> np.ndarray:
-    """Paint one input, and return its truths."""
+    """Render one input, and return its truths."""
     net = np.array(net_size)
     mosaic = how.mosaic and rng.random() < 0.5
     cut = rng.integers((net * LEAST_CUT).astype(int), (net * (1 - LEAST_CUT)).astype(int), endpoint=True)
@@ -49,9 +49,9 @@ def sample(
         if mosaic:
             crop = _anchored(crop, corner) if rng.random() < 0.5 else crop
             tile = _quarter(crop, corner, cut, net)
-        flip, tint = draw_look(rng, how)
+        flip, hsv = draw_flip_and_hsv(rng, how)
         if (tile.start < tile.end).all():
-            paint(stretch(image, crop, flip, tint, tile, net))
+            render(stretch(image, crop, flip, hsv, tile, net))
         found.append(move_truths(rng.permutation(truths), crop, flip, tile, net, how.mosaic_bound))
     return np.concatenate(found)[: how.max_boxes]
 
@@ -81,7 +81,9 @@ def _quarter(crop: Crop, corner: np.ndarray, cut: np.ndarray, net: np.ndarray) -
     return Tile(np.where(corner, cut, 0), np.where(corner, net, cut), offset)
 
 
-def stretch(image: np.ndarray, crop: Crop, flip: bool, tint: Tint, tile: Tile, net: np.ndarray) -> Patch:
+def stretch(
+    image: np.ndarray, crop: Crop, flip: bool, hsv: HsvJitter, tile: Tile, net: np.ndarray
+) -> Placement:
     """Pixels' centres are aligned as in `cv2.resize`."""
     size = np.array(image.shape[1::-1])
     step = crop.size * size / net
@@ -90,7 +92,7 @@ def stretch(image: np.ndarray, crop: Crop, flip: bool, tint: Tint, tile: Tile, n
         first[0], step[0] = size[0] - 1 - first[0], -step[0]
     across, down = map(Span, *(pair.tolist() for pair in (tile.start, tile.end, -first / step, step)))
     red, green, blue, _ = (level / 255 for level in cv2.mean(image))
-    return Patch(image, across, down, tint, border=(red, green, blue))
+    return Placement(image, across, down, hsv, border=(red, green, blue))
 
 
 def move_truths(

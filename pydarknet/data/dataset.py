@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from pydarknet.data.images import read_image
-from pydarknet.data.survey import Survey
+from pydarknet.data.validate import ListValidator
 from pydarknet.errors import DataError
 from pydarknet.formats.data import read_list
 from pydarknet.formats.files import StrPath
@@ -104,17 +104,17 @@ def inspect(
 ) -> tuple[Dataset, list[str]]:
     """What is usable, and a message for each kind of problem. Only a list that cannot be read raises."""
     paths = paths or read_list(list_path)
-    survey = Survey(Path(list_path), classes, labels_only)
+    validator = ListValidator(Path(list_path), classes, labels_only)
     for path in paths:
-        survey.visit(path)
+        validator.visit(path)
     dataset = Dataset(
         list_path=Path(list_path),
         paths=paths,
         classes=classes or 0,
-        boxes=np.frombuffer(survey.boxes, np.float32).reshape(-1, 5),
-        starts=np.frombuffer(survey.starts, np.int64),
-        pixels=survey.pixels,
-        notes=survey.notes,
-        unreadable=survey.unreadable,
+        boxes=np.frombuffer(validator.boxes, np.float32).reshape(-1, 5),
+        starts=np.frombuffer(validator.starts, np.int64),
+        pixels=validator.pixels,
+        notes=validator.notes,
+        unreadable=validator.unreadable,
     )
-    return dataset, survey.problems()
+    return dataset, validator.problems()

@@ -13,7 +13,7 @@ from pydarknet.data import augment, crop
 from pydarknet.data.augment import Augmentation
 from pydarknet.data.dataset import Dataset
 from pydarknet.data.images import require_channels
-from pydarknet.data.patches import Painter
+from pydarknet.data.placement import Augmenter
 from pydarknet.errors import DataError
 
 CACHE_BYTES = 1 << 30  # a data set that fits in this is decoded only once
@@ -29,7 +29,7 @@ class Loader:
     images     (batch, C, H, W) float32, where (W, H) = size(iteration). The caller may keep it
     truths     for each image, an (n, 5) array of class, x, y, w, h
     positions  the part of each batch to produce; by default all of it
-    painter    resizes and tints the decoded pictures. A GPU's leaves `images` on that GPU
+    augmenter    resizes and tints the decoded pictures. A GPU's leaves `images` on that GPU
 
     Images are drawn with replacement, as in C. A sample depends only on the seed, the iteration
     and its position in the batch. What a thread raises is raised again by `next`.
@@ -47,7 +47,7 @@ class Loader:
         start: int,
         stop: int,
         positions: range | None = None,
-        painter: Painter | None = None,
+        augmenter: Augmenter | None = None,
     ) -> None:
         require_channels(channels)
         self.dataset = dataset
@@ -55,7 +55,7 @@ class Loader:
         self.channels = channels
         self.seed = seed
         self.size = size
-        self.painter = painter or Painter()
+        self.augmenter = augmenter or Augmenter()
         self.positions = range(batch) if positions is None else positions
 
         self._distinct = len(set(dataset.paths))
@@ -70,7 +70,7 @@ class Loader:
 
     def __exit__(self, *exception: object) -> None:
         self._pool.shutdown(cancel_futures=True)
-        self.painter.finish()  # before the memory of an unused batch goes to other work
+        self.augmenter.finish()  # before the memory of an unused batch goes to other work
         self._pending = None
 
     def __iter__(self) -> Self:
@@ -81,7 +81,7 @@ class Loader:
             raise StopIteration
         images, samples = self._pending
         truths = [sample.result() for sample in samples]
-        self.painter.finish()
+        self.augmenter.finish()
         self._pending = self._begin_batch()
         return images, truths
 
@@ -90,16 +90,16 @@ class Loader:
         if iteration is None:
             return None
         width, height = self.size(iteration)
-        images = self.painter.new_batch((len(self.positions), self.channels, height, width))
+        images = self.augmenter.new_batch((len(self.positions), self.channels, height, width))
         places = zip(self.positions, images, strict=True)
         return images, [self._pool.submit(self._sample, iteration, position, out) for position, out in places]
 
     def _sample(self, iteration: int, position: int, out: Array) -> np.ndarray:
-        """Paint one image, and return its truths."""
+        """Render one image, and return its truths."""
         rng = np.random.default_rng((STREAM, self.seed, iteration, position))
         sample = crop.sample if self.augmentation.crops else augment.sample
-        pick, paint = partial(self._pick, rng), partial(self.painter.paint, out)
-        return sample(rng, self.augmentation, pick, (out.shape[2], out.shape[1]), paint)
+        pick, render = partial(self._pick, rng), partial(self.augmenter.render, out)
+        return sample(rng, self.augmentation, pick, (out.shape[2], out.shape[1]), render)
 
     def _pick(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """A random image and its truths. An unreadable one costs one draw, whether it was known or not."""

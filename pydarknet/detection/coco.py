@@ -7,7 +7,7 @@ import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 
 from pydarknet.data.dataset import Dataset
-from pydarknet.detection.find import Found
+from pydarknet.detection.find import Detections
 
 FIGURES = (
     *("AP50:95", "AP50", "AP75", "AP small", "AP medium", "AP large"),
@@ -17,7 +17,7 @@ UNKNOWN_SIZE = (640, 480)  # of an unreadable image, whose boxes count as missed
 
 
 def coco_figures(
-    findings: Sequence[Found | None], dataset: Dataset, difficult: Dataset | None = None
+    findings: Sequence[Detections | None], dataset: Dataset, difficult: Dataset | None = None
 ) -> dict[str, float | None]:
     """A figure is None if no truth is of its size. Difficult boxes are crowds, and an area is a box's."""
     truths: list[dict[str, Any]] = []
@@ -57,7 +57,7 @@ def _truths(dataset: Dataset, image: int, size: tuple[int, int], crowd: bool) ->
         }
 
 
-def _detections(found: Found, image: int) -> Iterator[dict[str, Any]]:
+def _detections(found: Detections, image: int) -> Iterator[dict[str, Any]]:
     for class_id, score, (left, top, right, bottom) in found.rows():
         box = [left, top, right - left, bottom - top]
         yield {"image_id": image, "category_id": class_id, "bbox": box, "score": score}

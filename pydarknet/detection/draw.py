@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from pydarknet.detection.find import Detection
-from pydarknet.detection.pictures import Source, as_image
+from pydarknet.detection.inputs import Source, as_image
 
 log = logging.getLogger("pydarknet")
 

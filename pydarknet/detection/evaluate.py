@@ -11,20 +11,20 @@ import numpy as np
 
 from pydarknet.data.dataset import Dataset, scan
 from pydarknet.data.images import letterbox_size
-from pydarknet.detection.find import Found, objects_in
-from pydarknet.detection.pictures import Picture, read_ahead
+from pydarknet.detection.find import Detections, objects_in
+from pydarknet.detection.inputs import PreparedImage, read_ahead
 from pydarknet.errors import DataError
 from pydarknet.formats.data import DataFile
 from pydarknet.jit import compiled
 from pydarknet.loss.boxes import Box, box_iou
-from pydarknet.network import Network
+from pydarknet.network.network import Network
 
 log = logging.getLogger("pydarknet")
 
 LOWEST_SCORE = 0.005  # detections above this enter the curves
 
 # One detection. `iou` is its overlap with the truth that it claimed, and 0 for a false positive.
-VERDICT = np.dtype([("class_id", np.int32), ("score", np.float32), ("iou", np.float32)])
+MATCH = np.dtype([("class_id", np.int32), ("score", np.float32), ("iou", np.float32)])
 
 
 @dataclass(frozen=True)
@@ -58,17 +58,17 @@ class Counts:
 class Ranking:
     """Detections, best score first, and the number of truths that they should have found."""
 
-    verdicts: np.ndarray
+    matches: np.ndarray
     truths: int
 
     def counts(self, thresh: float) -> Counts:
-        ious = self.verdicts["iou"][self.verdicts["score"] > thresh]
+        ious = self.matches["iou"][self.matches["score"] > thresh]
         hits = int(np.count_nonzero(ious))
         return Counts(tp=hits, fp=len(ious) - hits, fn=self.truths - hits, iou_sum=float(ious.sum()))
 
     def curve(self) -> tuple[np.ndarray, np.ndarray]:
         """Recall after each detection, and the best precision at that recall or any higher."""
-        hits = np.cumsum(self.verdicts["iou"] > 0)
+        hits = np.cumsum(self.matches["iou"] > 0)
         precision = hits / np.arange(1, len(hits) + 1)
         return hits / max(1, self.truths), np.maximum.accumulate(precision[::-1])[::-1]
 
@@ -85,7 +85,7 @@ class Ranking:
 class Evaluation:
     overall: Ranking
     classes: list[Ranking]
-    findings: Sequence[Found | None] = ()  # for each image; None for an unreadable one
+    findings: Sequence[Detections | None] = ()  # for each image; None for an unreadable one
     loss: float = math.nan  # per image, if it was asked for
 
     def mean_average_precision(self, points: int = 0) -> float:
@@ -105,9 +105,9 @@ def scan_validation(data: DataFile, classes: int) -> tuple[Dataset, Dataset | No
     return dataset, difficult
 
 
-def pictures_of(
+def prepare_all(
     paths: Sequence[Path], network: Network, letterbox: bool, known_bad: Container[Path] = ()
-) -> Iterator[Picture | None]:
+) -> Iterator[PreparedImage | None]:
     """Each image resized with C's dark last row, so that figures compare with C's. None if unreadable."""
     pendings = read_ahead(paths, network.settings, letterbox, dark_row=True)
     for path, pending in zip(paths, pendings, strict=True):
@@ -130,37 +130,37 @@ def evaluate(
     advance: Callable[[], None] = lambda: None,
 ) -> Evaluation:
     """Detect in every image, and judge the detections. `advance` is called once per image."""
-    verdicts = [np.empty(0, VERDICT)]
-    findings: list[Found | None] = []
+    matches = [np.empty(0, MATCH)]
+    findings: list[Detections | None] = []
     losses = []
-    for index, picture in enumerate(pictures_of(dataset.paths, network, letterbox, dataset.unreadable)):
+    for index, prepared in enumerate(prepare_all(dataset.paths, network, letterbox, dataset.unreadable)):
         found = None
-        if picture:
+        if prepared:
             truths = dataset.truths(index)
             if with_loss:
-                heads = network.loss(picture.input, [_in_input(truths, picture)], training=False)
+                heads = network.loss(prepared.input, [_in_input(truths, prepared)], training=False)
                 losses.append(sum(head.cost for head in heads) / len(heads))
-            outputs = [head.output for head in heads] if with_loss else network.forward(picture.input)
-            found = objects_in(network, outputs, picture, LOWEST_SCORE)
+            outputs = [head.output for head in heads] if with_loss else network.forward(prepared.input)
+            found = objects_in(network, outputs, prepared, LOWEST_SCORE)
             excused = None if difficult is None else difficult.truths(index)
-            verdicts.append(judge(found, truths, iou_thresh, excused))
+            matches.append(match_detections(found, truths, iou_thresh, excused))
         findings.append(found)
         advance()
-    evaluation = rank(np.concatenate(verdicts), dataset.boxes_per_class())
+    evaluation = rank(np.concatenate(matches), dataset.boxes_per_class())
     return replace(evaluation, findings=findings, loss=fmean(losses or [math.nan]))
 
 
-def _in_input(truths: np.ndarray, picture: Picture) -> np.ndarray:
+def _in_input(truths: np.ndarray, prepared: PreparedImage) -> np.ndarray:
     """Truths relative to the image, made relative to the network's input."""
-    if not picture.letterbox:
+    if not prepared.letterbox:
         return truths
-    (height, width, _), (_, _, net_h, net_w) = picture.image.shape, picture.input.shape
+    (height, width, _), (_, _, net_h, net_w) = prepared.image.shape, prepared.input.shape
     filled = np.divide(letterbox_size(width, height, net_w, net_h), (net_w, net_h))
     return np.hstack([truths[:, :1], truths[:, 1:3] * filled + (1 - filled) / 2, truths[:, 3:] * filled])
 
 
-def judge(
-    found: Found, truths: np.ndarray, iou_thresh: float, difficult: np.ndarray | None = None
+def match_detections(
+    found: Detections, truths: np.ndarray, iou_thresh: float, difficult: np.ndarray | None = None
 ) -> np.ndarray:
     """One image's verdicts.
 
@@ -171,18 +171,18 @@ def judge(
     detections = np.column_stack([found.classes, found.boxes])
     picks, ious = best_overlaps(detections, truths, iou_thresh)
     first_claims = np.unique(picks, return_index=True)[1]
-    verdicts = np.zeros(len(picks), VERDICT)
-    verdicts["class_id"], verdicts["score"] = found.classes, found.scores
-    verdicts["iou"][first_claims] = ious[first_claims]
+    matches = np.zeros(len(picks), MATCH)
+    matches["class_id"], matches["score"] = found.classes, found.scores
+    matches["iou"][first_claims] = ious[first_claims]
     if difficult is None:
-        return verdicts
-    return verdicts[(picks >= 0) | (best_overlaps(detections, difficult, iou_thresh)[0] < 0)]
+        return matches
+    return matches[(picks >= 0) | (best_overlaps(detections, difficult, iou_thresh)[0] < 0)]
 
 
-def rank(verdicts: np.ndarray, truth_counts: np.ndarray) -> Evaluation:
-    verdicts = verdicts[np.argsort(-verdicts["score"], kind="stable")]
-    classes = [Ranking(verdicts[verdicts["class_id"] == k], int(n)) for k, n in enumerate(truth_counts)]
-    return Evaluation(Ranking(verdicts, int(truth_counts.sum())), classes)
+def rank(matches: np.ndarray, truth_counts: np.ndarray) -> Evaluation:
+    matches = matches[np.argsort(-matches["score"], kind="stable")]
+    classes = [Ranking(matches[matches["class_id"] == k], int(n)) for k, n in enumerate(truth_counts)]
+    return Evaluation(Ranking(matches, int(truth_counts.sum())), classes)
 
 
 def best_overlaps(boxes: np.ndarray, others: np.ndarray, iou_thresh: float) -> tuple[np.ndarray, np.ndarray]:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pydarknet.data.images import letterbox_size
+from pydarknet.detection.inputs import PreparedImage
 from pydarknet.detection.nms import NMS_THRESH, suppress
-from pydarknet.detection.pictures import Picture
-from pydarknet.network import Network
+from pydarknet.network.network import Network
 
 
 class Detection(NamedTuple):
@@ -20,7 +20,7 @@ class Detection(NamedTuple):
     box: tuple[float, float, float, float]  # left, top, right, bottom in pixels, clipped to the image
 
 
-class Found(NamedTuple):
+class Detections(NamedTuple):
     """An image's objects as arrays, most confident first. A box appears once for each of its classes."""
 
     boxes: np.ndarray  # (n, 4) centre x, y, w, h relative to the image, not clipped
@@ -45,31 +45,37 @@ class Found(NamedTuple):
         ]
 
 
-def find_objects(network: Network, picture: Picture, thresh: float, nms: float = NMS_THRESH) -> Found:
+def find_objects(
+    network: Network, prepared: PreparedImage, thresh: float, nms: float = NMS_THRESH
+) -> Detections:
     """C's `network_predict`, `get_network_boxes` and `do_nms_sort`."""
-    return objects_in(network, network.forward(picture.input), picture, thresh, nms)
+    return objects_in(network, network.forward(prepared.input), prepared, thresh, nms)
 
 
 def objects_in(
-    network: Network, outputs: Sequence[np.ndarray], picture: Picture, thresh: float, nms: float = NMS_THRESH
-) -> Found:
+    network: Network,
+    outputs: Sequence[np.ndarray],
+    prepared: PreparedImage,
+    thresh: float,
+    nms: float = NMS_THRESH,
+) -> Detections:
     """The same, from the heads' outputs for this picture."""
-    height, width = picture.image.shape[:2]
-    boxes, scores = decode_heads(network, outputs, picture, thresh)
+    height, width = prepared.image.shape[:2]
+    boxes, scores = decode_heads(network, outputs, prepared, thresh)
     rows, classes = suppress(boxes, scores, nms, network.heads[-1].nms_beta)
-    return Found(boxes[rows], classes, scores[rows, classes], width, height)
+    return Detections(boxes[rows], classes, scores[rows, classes], width, height)
 
 
 def decode_heads(
-    network: Network, outputs: Sequence[np.ndarray], picture: Picture, thresh: float
+    network: Network, outputs: Sequence[np.ndarray], prepared: PreparedImage, thresh: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Every head's `decode`, joined, with the boxes relative to the image."""
-    net_h, net_w = picture.input.shape[2:]
-    height, width = picture.image.shape[:2]
+    net_h, net_w = prepared.input.shape[2:]
+    height, width = prepared.image.shape[:2]
     pairs = zip(network.heads, outputs, strict=True)
     decoded = [head.decode(output[0], thresh, net_w, net_h) for head, output in pairs]
     boxes, scores = (np.concatenate(parts) for parts in zip(*decoded, strict=True))
-    if picture.letterbox:
+    if prepared.letterbox:
         boxes = undo_letterbox(boxes, width, height, net_w, net_h)
     return boxes, scores
 

@@ -1,9 +1,9 @@
 """Class names, and the check that the .data file, the .names file and the cfg agree on their number."""
 
-from pydarknet.architecture import Architecture
 from pydarknet.errors import DataError
 from pydarknet.formats.data import DataFile, read_names
 from pydarknet.formats.files import BUNDLE, StrPath, find_file
+from pydarknet.network.architecture import Architecture
 
 COCO_CLASSES = 80
 

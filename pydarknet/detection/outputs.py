@@ -11,8 +11,8 @@ import numpy as np
 
 from pydarknet.data.images import write_image
 from pydarknet.detection.draw import draw_detections
-from pydarknet.detection.find import Found
-from pydarknet.detection.pictures import write_behind
+from pydarknet.detection.find import Detections
+from pydarknet.detection.inputs import write_behind
 from pydarknet.errors import DataError
 from pydarknet.formats.files import atomic_write, exists, images_in, make_folder, some_of
 from pydarknet.formats.labels import label_paths, label_row
@@ -50,7 +50,7 @@ class Outputs:
     def __exit__(self, *exception: Any) -> None:
         self._stack.__exit__(*exception)
 
-    def add(self, path: Path, image: np.ndarray, found: Found, target: Path) -> None:
+    def add(self, path: Path, image: np.ndarray, found: Detections, target: Path) -> None:
         """A folder's files are written by another thread. A single image's are there on return."""
         if self.is_folder:
             self._later(self._save, path, image, found, target)
@@ -58,7 +58,7 @@ class Outputs:
             self._save(path, image, found, target)
             log.info("Saved %s", target)
 
-    def _save(self, path: Path, image: np.ndarray, found: Found, target: Path) -> None:
+    def _save(self, path: Path, image: np.ndarray, found: Detections, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         write_image(target, draw_detections(image, found.detections(self.names)))
         self._count += 1
@@ -101,7 +101,7 @@ def _as_picture(path: Path) -> Path:
     return path if path.suffix.lower() in PICTURE_SUFFIXES else Path(f"{path}.jpg")
 
 
-def _json_entry(number: int, path: Path, found: Found, names: Sequence[str]) -> str:
+def _json_entry(number: int, path: Path, found: Detections, names: Sequence[str]) -> str:
     """Boxes are fractions of the image, and not clipped."""
     boxes = np.nan_to_num(found.boxes).astype(float).round(6).tolist()  # JSON has no infinity
     objects = [
@@ -116,7 +116,7 @@ def _json_entry(number: int, path: Path, found: Found, names: Sequence[str]) -> 
     return json.dumps({"frame_id": number, "filename": str(path), "objects": objects})
 
 
-def _write_labels(path: Path, found: Found) -> None:
+def _write_labels(path: Path, found: Detections) -> None:
     """A box that was found as several classes gets the most confident."""
     firsts = np.sort(np.unique(found.boxes, axis=0, return_index=True)[1])
     edges = found.corners() / np.tile((found.width, found.height), 2)

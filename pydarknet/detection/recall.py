@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pydarknet.data.dataset import Dataset
-from pydarknet.detection.evaluate import best_overlaps, pictures_of
+from pydarknet.detection.evaluate import best_overlaps, prepare_all
 from pydarknet.detection.find import decode_heads
+from pydarknet.detection.inputs import PreparedImage
 from pydarknet.detection.nms import suppress
-from pydarknet.detection.pictures import Picture
 from pydarknet.loss.yolo import OBJECTNESS
-from pydarknet.network import Network
+from pydarknet.network.network import Network
 
 LEAST_OBJECTNESS = 0.001
 NMS_THRESH = 0.4
@@ -31,8 +31,8 @@ class Tally(NamedTuple):
 def tally_recall(network: Network, dataset: Dataset, letterbox: bool) -> Iterator[Tally]:
     """The tally after each image."""
     tally = Tally()
-    for index, picture in enumerate(pictures_of(dataset.paths, network, letterbox, dataset.unreadable)):
-        boxes = np.empty((0, 4)) if picture is None else _proposals(network, picture)
+    for index, prepared in enumerate(prepare_all(dataset.paths, network, letterbox, dataset.unreadable)):
+        boxes = np.empty((0, 4)) if prepared is None else _proposals(network, prepared)
         truths = dataset.truths(index)
         truths[:, 0] = 0
         _, ious = best_overlaps(truths, np.insert(boxes, 0, 0, axis=1), 0)
@@ -46,10 +46,10 @@ def tally_recall(network: Network, dataset: Dataset, letterbox: bool) -> Iterato
         yield tally
 
 
-def _proposals(network: Network, picture: Picture) -> np.ndarray:
+def _proposals(network: Network, prepared: PreparedImage) -> np.ndarray:
     """The boxes that survive suppression by objectness alone: C's `do_nms_obj`."""
-    outputs = network.forward(picture.input)
-    boxes, _ = decode_heads(network, outputs, picture, LEAST_OBJECTNESS)
+    outputs = network.forward(prepared.input)
+    boxes, _ = decode_heads(network, outputs, prepared, LEAST_OBJECTNESS)
     planes = (
         output.reshape(len(head.mask), 5 + head.classes, -1)[:, OBJECTNESS]
         for head, output in zip(network.heads, outputs, strict=True)

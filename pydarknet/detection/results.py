@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 from pathlib import Path
 
-from pydarknet.detection.find import Found
+from pydarknet.detection.find import Detections
 from pydarknet.detection.names import COCO_CLASSES
 from pydarknet.formats.files import atomic_write
 
@@ -17,7 +17,7 @@ log = logging.getLogger("pydarknet")
 DEFAULT_NAMES = {"voc": "comp4_det_test_", "coco": "coco_results", "imagenet": "imagenet-detection"}
 UNUSED_COCO_IDS = (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
 
-Findings = Iterable[tuple[int, Found]]  # with each image's place in the list
+Findings = Iterable[tuple[int, Detections]]  # with each image's place in the list
 
 
 def write_results(

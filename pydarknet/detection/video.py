@@ -10,10 +10,10 @@ import cv2
 import numpy as np
 
 from pydarknet.data.images import require_channels
-from pydarknet.detection.pictures import READ_AHEAD, Picture, prepare
+from pydarknet.detection.inputs import READ_AHEAD, PreparedImage, prepare
 from pydarknet.errors import DataError
 from pydarknet.formats.files import exists, looks_like
-from pydarknet.settings import Settings
+from pydarknet.network.settings import Settings
 
 log = logging.getLogger("pydarknet")
 
@@ -39,17 +39,17 @@ class Video:
     def close(self) -> None:
         self._capture.release()
 
-    def pictures(self, settings: Settings, letterbox: bool) -> Generator[Picture, None, None]:
+    def pictures(self, settings: Settings, letterbox: bool) -> Generator[PreparedImage, None, None]:
         """Each frame in RGB. A thread decodes ahead: by one frame only, if the source is live."""
         require_channels(settings.channels)
         count, announced = 0, self._capture.get(cv2.CAP_PROP_FRAME_COUNT)
         with ThreadPoolExecutor(1, "pydarknet-decoder") as pool:
             ahead = READ_AHEAD if self.is_file else 1
             waiting = deque(pool.submit(self._next, settings, letterbox) for _ in range(ahead))
-            while picture := waiting.popleft().result():
+            while prepared := waiting.popleft().result():
                 waiting.append(pool.submit(self._next, settings, letterbox))
                 count += 1
-                yield picture
+                yield prepared
         if count == 0:
             raise DataError(f"{self.name} gave no frame; it is damaged, or OpenCV has no decoder for it")
         if self.is_file and count < 0.9 * announced:  # some formats only estimate their length
@@ -57,7 +57,7 @@ class Video:
                 "%s ended after %d of its %d frames; it may be cut short", self.name, count, announced
             )
 
-    def _next(self, settings: Settings, letterbox: bool) -> Picture | None:
+    def _next(self, settings: Settings, letterbox: bool) -> PreparedImage | None:
         done, frame = self._capture.read()
         if not done:
             return None

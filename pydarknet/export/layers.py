@@ -20,7 +20,7 @@ from pydarknet.layers.reorg import Reorg
 from pydarknet.layers.route import Route
 from pydarknet.layers.shortcut import Shortcut
 from pydarknet.layers.upsample import Upsample
-from pydarknet.parameters import Values
+from pydarknet.network.parameters import Values
 
 
 class Input(NamedTuple):
@@ -58,11 +58,11 @@ def maxpool(layer: Maxpool, values: Values, x: Input) -> Symbol:
 
 
 def _window(window: Window) -> dict[str, Any]:
-    lead, trail = window.lead, window.padding - window.lead
+    pad_before, trail = window.pad_before, window.padding - window.pad_before
     return {
         "kernel_shape": [window.size] * 2,
         "strides": [window.stride_y, window.stride_x],
-        "pads": [lead, lead, trail, trail],
+        "pads": [pad_before, pad_before, trail, trail],
     }
 
 
@@ -103,8 +103,8 @@ def shortcut(layer: Shortcut, values: Values, x: Input, *sources: Input) -> Symb
         if layer.flat and source.shape[:2] != x.shape[:2]:
             total = total + _by_flat_index(source, x.shape)
         else:
-            addend, met = _laid_over(source, x.shape)
-            total = total.times(np.where(met, layer.alpha, 1)) + addend.times(layer.beta)
+            residual, met = _laid_over(source, x.shape)
+            total = total.times(np.where(met, layer.alpha, 1)) + residual.times(layer.beta)
     return activated(layer.activation, total)
 
 

@@ -11,7 +11,7 @@ from pydarknet.export.heads import decode
 from pydarknet.export.layers import EXPORTERS, Input
 from pydarknet.layers.base import IMAGE, Shape
 from pydarknet.layers.yolo import Yolo
-from pydarknet.parameters import Parameters
+from pydarknet.network.parameters import Parameters
 
 OPSET, IR_VERSION = 13, 7  # of 2020, so that older runtimes read the file too
 FORMAT = 1  # of the inputs, outputs and metadata

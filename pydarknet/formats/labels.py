@@ -25,7 +25,7 @@ NUMERIC = re.compile(r"[0-9eE.,;+\-\s]*")
 Box = tuple[float, float, float, float, float]
 
 
-class Remark(Enum):
+class LabelWarning(Enum):
     """What was done about a row that needed it, as the scan's summary says it."""
 
     POLYGON = "polygons taken as their enclosing boxes"
@@ -33,7 +33,7 @@ class Remark(Enum):
     EMPTY = "boxes of zero size dropped"
 
 
-class Fault(Enum):
+class LabelError(Enum):
     """Why a row cannot be used, and the remedy."""
 
     UNREADABLE = (
@@ -48,8 +48,8 @@ class Fault(Enum):
 class Labels(NamedTuple):
     boxes: list[Box]
     lines: list[int]  # of each box
-    remarks: list[Remark]
-    faults: list[tuple[Fault, int, str]]  # with the line's number and text
+    warnings: list[LabelWarning]
+    errors: list[tuple[LabelError, int, str]]  # with the line's number and text
 
 
 def label_folders(image_folder: str) -> list[str]:
@@ -88,45 +88,45 @@ def read_labels(path: StrPath) -> Labels:
         row = line.partition("#")[0].replace('"', "").rstrip(",; \t")
         if not row:
             continue
-        box = _read_row(row, labels.remarks)
-        if isinstance(box, Fault):
-            labels.faults.append((box, number, line))
+        box = _read_row(row, labels.warnings)
+        if isinstance(box, LabelError):
+            labels.errors.append((box, number, line))
         elif box:
             labels.boxes.append(box)
             labels.lines.append(number)
     return labels
 
 
-def _read_row(row: str, remarks: list[Remark]) -> Box | Fault | None:
+def _read_row(row: str, warnings: list[LabelWarning]) -> Box | LabelError | None:
     values = _numbers(row)
     if len(values) < 5 or len(values) % 2 == 0 or not math.isfinite(sum(values)):
-        return Fault.UNREADABLE
+        return LabelError.UNREADABLE
     class_id = values[0]
     if not (class_id.is_integer() and 0 <= class_id < MAX_CLASSES):
-        return Fault.CLASS
+        return LabelError.CLASS
     if len(values) == 5:
         _, x, y, w, h = values
     else:
         xs, ys = values[1::2], values[2::2]
         x, y, w, h = _from_corners(min(xs), min(ys), max(xs), max(ys))
-        remarks.append(Remark.POLYGON)
+        warnings.append(LabelWarning.POLYGON)
 
     if w < 0 or h < 0:
-        return Fault.NEGATIVE
+        return LabelError.NEGATIVE
     left, top, right, bottom = x - w / 2, y - h / 2, x + w / 2, y + h / 2
     overhang = max(-left, -top, right - 1, bottom - 1)
     if overhang > ROUNDING and max(x, y, w, h) > 2:
-        return Fault.PIXELS
+        return LabelError.PIXELS
     if w == 0 or h == 0:
-        remarks.append(Remark.EMPTY)
+        warnings.append(LabelWarning.EMPTY)
         return None
     if overhang <= ROUNDING:
         return class_id, x, y, w, h
 
     missed = right <= 0 or bottom <= 0 or left >= 1 or top >= 1
     if missed or min(x, y) < -SLACK or max(x, y, w, h) > 1 + SLACK or x == y == 0:
-        return Fault.OUTSIDE  # x = y = 0 is a corner given for a centre
-    remarks.append(Remark.CLIPPED)
+        return LabelError.OUTSIDE  # x = y = 0 is a corner given for a centre
+    warnings.append(LabelWarning.CLIPPED)
     return class_id, *_from_corners(max(left, 0), max(top, 0), min(right, 1), min(bottom, 1))
 
 

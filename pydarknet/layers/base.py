@@ -43,7 +43,7 @@ class Layer:
     """A layer holds options only. `forward` and `backward` record operations on a `Pass`."""
 
     name: ClassVar[str]  # as in C's table of layers
-    takes_addend: ClassVar[bool] = False  # it can add `Pass.addend` to its output as it writes it
+    takes_residual: ClassVar[bool] = False  # it can add `Pass.residual` to its output as it writes it
     in_place: ClassVar[bool] = False  # in C it overwrites the layer before, so readers of that get this
 
     def __init__(self, section: Section, context: Context) -> None:

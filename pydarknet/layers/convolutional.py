@@ -19,7 +19,7 @@ from pydarknet.layers.passes import Pass
 
 class Convolutional(Layer):
     name = "conv"
-    takes_addend = True
+    takes_residual = True
 
     def __init__(self, section: Section, context: Context) -> None:
         super().__init__(section, context)
@@ -128,21 +128,21 @@ class Convolutional(Layer):
 
     def forward(self, run: Pass, *inputs: Tensor) -> Tensor:
         (x,), state, out = inputs, run.states[self.index], run.new_output(self)
-        if self.frozen or not run.job.training:
+        if self.frozen or not run.key.training:
             filters, biases = state["folded_filters"], state["folded_biases"]
-            run.ops.conv_forward(self.conv, x, filters, biases, self.activation, run.addend(self), out)
+            run.ops.conv_forward(self.conv, x, filters, biases, self.activation, run.residual(self), out)
             return out
 
         raw, terms = run.new_output(self), None
         biases = None if self.batch_normalize else state["biases"]
         run.ops.conv_forward(self.conv, x, state["filters"], biases, Activation.LINEAR, None, raw)
         if self.batch_normalize:
-            terms = run.new((run.job.subdivisions, 4, self.channels))
-            sums = state["statistics.sums"] if run.job.backward else None
+            terms = run.new((run.key.subdivisions, 4, self.channels))
+            sums = state["statistics.sums"] if run.key.backward else None
             run.ops.batch_norm_terms(
-                self.norm, raw, state["scales"], state["biases"], run.shares, sums, terms
+                self.norm, raw, state["scales"], state["biases"], run.rolling_weights, sums, terms
             )
-        run.ops.activate(self.activation, raw, terms, run.addend(self), out)
+        run.ops.activate(self.activation, raw, terms, run.residual(self), out)
         run.saved[self.index] = raw, terms
         return out
 

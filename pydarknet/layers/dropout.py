@@ -22,7 +22,7 @@ class Dropout(Layer):
         return f"p = {self.probability:g}"
 
     def forward(self, run: Pass, *inputs: Tensor) -> Tensor:
-        return self._drop(run, inputs[0]) if run.job.training else inputs[0]
+        return self._drop(run, inputs[0]) if run.key.training else inputs[0]
 
     def backward(self, run: Pass, delta: Tensor, *inputs: Tensor) -> None:
         run.deltas[self.index] = self._drop(run, delta)

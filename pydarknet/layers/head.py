@@ -49,7 +49,7 @@ class Head(Layer):
     def forward(self, run: Pass, *inputs: Tensor) -> Tensor:
         shape = inputs[0].channels_first().shape
         tensors = HeadTensors(run.new(shape), run.new(shape), None, None)
-        if run.job.capacity:
+        if run.key.capacity:
             delta = run.new(shape)
             tensors = tensors._replace(delta=delta, report=self._new_report(run))
             run.deltas[self.index] = delta.channels_last()
@@ -67,8 +67,8 @@ class Head(Layer):
         run.send_delta(self.inputs[0], out)
 
     def _new_report(self, run: Pass) -> Report:
-        n, (h, w, _) = run.job.images, run.shapes[self.index]
-        capacity = run.job.capacity * self.matches_per_truth
+        n, (h, w, _) = run.key.images, run.shapes[self.index]
+        capacity = run.key.capacity * self.matches_per_truth
         return Report(
             roles=run.new((n * len(self.mask) * h * w,), np.int32),
             matches=run.new((n * capacity * MATCH_FIELDS,)),

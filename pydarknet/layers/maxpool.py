@@ -31,8 +31,8 @@ class Maxpool(Layer):
 
     def forward(self, run: Pass, *inputs: Tensor) -> Tensor:
         out = run.new_output(self)
-        winners = run.saved[self.index] = run.new(out.shape) if run.job.backward else None
-        run.ops.maxpool(self.window, inputs[0], winners, out)
+        argmax = run.saved[self.index] = run.new(out.shape) if run.key.backward else None
+        run.ops.maxpool(self.window, inputs[0], argmax, out)
         return out
 
     def backward(self, run: Pass, delta: Tensor, *inputs: Tensor) -> None:

@@ -12,7 +12,7 @@ from pydarknet.layers.base import IMAGE, Layer, Shape, State
 from pydarknet.loss.boxes import Truths
 
 
-class Job(NamedTuple):
+class PlanKey(NamedTuple):
     """All that a recorded pass depends on."""
 
     images: int
@@ -35,34 +35,36 @@ class Stage(NamedTuple):
 class Pass:
     def __init__(
         self,
-        job: Job,
+        key: PlanKey,
         layers: Sequence[Layer],
         shapes: Sequence[Shape],
         states: Sequence[State],
         backend: Ops,
         keep: bool,
     ) -> None:
-        self.job, self.layers, self.shapes, self.states, self.backend = job, layers, shapes, states, backend
+        self.key, self.layers, self.shapes, self.states, self.backend = key, layers, shapes, states, backend
         self.tape = Tape()
         self.ops = self.tape.ops
         self.stages: list[Stage] = []
         self.outputs: dict[int, Tensor] = {}
         self.deltas: dict[int, Tensor] = {}
         self.saved: dict[int, Any] = {}  # what a layer's forward leaves for its backward, or for the caller
-        self.first_trained = job.first_trained
+        self.first_trained = key.first_trained
         self._sums = {} if keep else self._find_sums()
 
-        n, size = job.images, job.size
+        n, size = key.images, key.size
         self.images = self.new((n, size.c, size.h, size.w))
         self.keys = self.new((n,), np.int32)  # for dropout
         self.seen = self.new((n,), np.int32)  # C's `seen` when each image goes through, for [region]
-        self.shares = self.new((job.subdivisions,))  # each subdivision's weight in the rolling statistics
-        self.truths = Truths(self.new((n * job.capacity * 5,)), self.new((n,), np.int32), job.capacity)
-        self.tape.inputs += [self.images, self.keys, self.seen, self.shares]
+        self.rolling_weights = self.new(
+            (key.subdivisions,)
+        )  # each subdivision's weight in the rolling statistics
+        self.truths = Truths(self.new((n * key.capacity * 5,)), self.new((n,), np.int32), key.capacity)
+        self.tape.inputs += [self.images, self.keys, self.seen, self.rolling_weights]
         self.tape.inputs += [self.truths.rows, self.truths.counts]
 
     def record(self) -> None:
-        self.outputs[IMAGE] = self.new((self.job.images, *self.job.size), self.backend.map_dtype)
+        self.outputs[IMAGE] = self.new((self.key.images, *self.key.size), self.backend.map_dtype)
         self.ops.copy(self.images.channels_last(), self.outputs[IMAGE])
         already_summed = {layer.index for layer in self._sums.values()}
         for layer in self.layers:
@@ -71,7 +73,7 @@ class Pass:
             else:
                 self.outputs[layer.index] = layer.forward(self, *self.inputs(layer))
             self.stages.append(Stage(layer, False, len(self.tape.calls)))
-        if self.job.backward:
+        if self.key.backward:
             for layer in reversed(self.layers[self.first_trained :]):
                 if layer.index in self.deltas:
                     layer.backward(self, self.deltas[layer.index], *self.inputs(layer))
@@ -87,10 +89,10 @@ class Pass:
         for layer in self.layers:
             if layer.is_plain_sum:
                 before, source = layer.inputs
-                while self.layers[before].in_place and not self.job.training and readers[before] == 1:
+                while self.layers[before].in_place and not self.key.training and readers[before] == 1:
                     before -= 1  # outside training, dropout does nothing
                 alike = self.shapes[before] == self.shapes[source]
-                if alike and self.layers[before].takes_addend and readers[before] == 1:
+                if alike and self.layers[before].takes_residual and readers[before] == 1:
                     sums[before] = layer
         return sums
 
@@ -100,9 +102,9 @@ class Pass:
         return Tensor(shape, dtype or self.backend.dtype)
 
     def new_output(self, layer: Layer) -> Tensor:
-        return self.new((self.job.images, *self.shapes[layer.index]), self.backend.map_dtype)
+        return self.new((self.key.images, *self.shapes[layer.index]), self.backend.map_dtype)
 
-    def addend(self, layer: Layer) -> Tensor | None:
+    def residual(self, layer: Layer) -> Tensor | None:
         return self.outputs[self._sums[layer.index].inputs[1]] if layer.index in self._sums else None
 
     def wants_delta(self, index: int) -> bool:
@@ -118,6 +120,6 @@ class Pass:
             self.deltas[index] = delta
 
     def next_delta(self, index: int) -> tuple[Tensor | None, Tensor]:
-        """The `addend` and `out` for an operation that adds to a layer's delta."""
+        """The `residual` and `out` for an operation that adds to a layer's delta."""
         so_far, self.deltas[index] = self.deltas.get(index), self.new_output(self.layers[index])
         return so_far, self.deltas[index]

@@ -53,7 +53,7 @@ class Region(Yolo):
         return super().for_loss(h, w, net_w, net_h, output, delta)._replace(biases=in_pixels.reshape(-1))
 
     def predict(self, run: Pass, tensors: HeadTensors) -> None:
-        images, layer = run.job.images, self.on_device(run, tensors)
+        images, layer = run.key.images, self.on_device(run, tensors)
         run.ops.each(region.activate_anchor, images * layer.n, layer, self.options, tensors.logits.flat())
         if tensors.report:
             run.ops.each(

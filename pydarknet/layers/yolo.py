@@ -71,7 +71,7 @@ class Yolo(Head):
     def on_device(self, run: Pass, tensors: HeadTensors) -> yolo.YoloLayer:
         _, _, h, w = tensors.output.shape
         delta = tensors.delta.flat() if tensors.delta else None
-        layer = self.for_loss(h, w, run.job.size.w, run.job.size.h, tensors.output.flat(), delta)
+        layer = self.for_loss(h, w, run.key.size.w, run.key.size.h, tensors.output.flat(), delta)
         return layer._replace(
             biases=run.backend.from_host(layer.biases), mask=run.backend.from_host(layer.mask)
         )

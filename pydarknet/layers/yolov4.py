@@ -72,5 +72,5 @@ class YoloV4(Yolo):
         run.ops.each(yolov4.activate_plane, images * planes, layer, options, tensors.logits.flat())
         if report:
             run.ops.each(yolov4.forward_layer, images, layer, options, run.truths, report)
-            subdivision = images // run.job.subdivisions
+            subdivision = images // run.key.subdivisions
             run.ops.each(yolov4.write_cost, images, layer, options, subdivision, run.truths, report)

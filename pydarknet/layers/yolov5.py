@@ -37,8 +37,8 @@ class YoloV5(Yolo):
         layer, logits, report = self.on_device(run, tensors), tensors.logits.flat(), tensors.report
         run.ops.each(yolov5.activate_plane, images * planes, layer, logits)
         if report:
-            gains = self.gains_among(run.layers, run.shapes, run.job.size)
-            subdivision = images // run.job.subdivisions
+            gains = self.gains_among(run.layers, run.shapes, run.key.size)
+            subdivision = images // run.key.subdivisions
             run.ops.each(yolov5.assign_truths, images, layer, self.anchor_t, run.truths, report)
             run.ops.each(yolov5.forward_layer, images, layer, logits, gains, subdivision, run.truths, report)
 

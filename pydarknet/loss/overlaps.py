@@ -6,7 +6,7 @@ With I the intersection, U the union, and the hull the smallest box around both:
     DIoU = IoU − ρ                    ρ = (distance of the centres / diagonal of the hull)²
     CIoU = IoU − ρ − αq               q = (4/π²)(atan(w′/h′) − atan(w/h))², α = q / (1 − IoU + q)
 
-`pull_box` is the fork's `dx_box_iou`, which was derived by hand and is *not* the gradient of these.
+`box_gradient` is the fork's `dx_box_iou`, which was derived by hand and is *not* the gradient of these.
 People's learning rates and normalizers are tuned to it, so its slips are kept, and marked ‡ below.
 """
 
@@ -76,7 +76,9 @@ def overlap_of(kind: int, box: Box, truth: Box) -> float:
 
 
 @scalar
-def _area_slope(kind: int, along: Axis, across: Axis, true_area: float, low: float, high: float) -> float:
+def _area_derivative(
+    kind: int, along: Axis, across: Axis, true_area: float, low: float, high: float
+) -> float:
     """The slope of IoU or GIoU, as the prediction's two ends go outwards at the speeds low and high."""
     shared = along.shared * across.shared  # ‡ not clamped: boxes that are apart "share" an area too
     union = along.size * across.size + true_area - shared
@@ -88,34 +90,36 @@ def _area_slope(kind: int, along: Axis, across: Axis, true_area: float, low: flo
         slope = (union * d_shared - shared * d_union) / union**2
     if kind == GIOU:
         hull = along.hull * across.hull
-        slope += (hull * d_union - union * across.hull * _hull_slope(along, low, high)) / hull**2
+        slope += (hull * d_union - union * across.hull * _hull_derivative(along, low, high)) / hull**2
     return slope
 
 
 @scalar
-def _hull_slope(along: Axis, low: float, high: float) -> float:
+def _hull_derivative(along: Axis, low: float, high: float) -> float:
     return (low if along.low > 0 else 0.0) + (high if along.high > 0 else 0.0)
 
 
 @scalar_out_of_line
-def _pull_along(kind: int, along: Axis, across: Axis, true_area: float) -> tuple[float, float]:
+def _gradient_along(kind: int, along: Axis, across: Axis, true_area: float) -> tuple[float, float]:
     """The pulls on the centre and on the size."""
-    move = _area_slope(kind, along, across, true_area, -1.0, 1.0)
-    grow = _area_slope(kind, along, across, true_area, 1.0, 1.0)  # ‡ twice the slope: each end moves by ½
+    move = _area_derivative(kind, along, across, true_area, -1.0, 1.0)
+    grow = _area_derivative(
+        kind, along, across, true_area, 1.0, 1.0
+    )  # ‡ twice the slope: each end moves by ½
     if kind in (DIOU, CIOU):
         diagonal = along.hull**2 + across.hull**2
         by_hull = 2 * along.hull * (along.offset**2 + across.offset**2) / diagonal**2
-        move += 2 * along.offset / diagonal - by_hull * _hull_slope(along, -1.0, 1.0)  # ‡ should be +
-        grow += by_hull * _hull_slope(along, 0.5, 0.5)
+        move += 2 * along.offset / diagonal - by_hull * _hull_derivative(along, -1.0, 1.0)  # ‡ should be +
+        grow += by_hull * _hull_derivative(along, 0.5, 0.5)
     return move, grow
 
 
 @scalar
-def pull_box(kind: int, box: Box, truth: Box) -> Box:
+def box_gradient(kind: int, box: Box, truth: Box) -> Box:
     """How the fork would change x, y, w and h to raise this kind of overlap."""
     x, y = axis(box.x, box.w, truth.x, truth.w), axis(box.y, box.h, truth.y, truth.h)
-    dx, dw = _pull_along(kind, x, y, truth.w * truth.h)
-    dy, dh = _pull_along(kind, y, x, truth.w * truth.h)
+    dx, dw = _gradient_along(kind, x, y, truth.w * truth.h)
+    dy, dh = _gradient_along(kind, y, x, truth.w * truth.h)
     if kind == CIOU:
         gap, shared = aspect_gap(box, truth), x.shared * y.shared
         iou = shared / (box.w * box.h + truth.w * truth.h - shared)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from pydarknet.activations import logistic
 from pydarknet.jit import Floats, exp, log, prange, scalar, scalar_out_of_line, sqrt
 from pydarknet.loss.boxes import Box, Truths, box_iou, truth_box, truth_class
-from pydarknet.loss.overlaps import GIOU, IOU, overlap_of, pull_box
+from pydarknet.loss.overlaps import GIOU, IOU, box_gradient, overlap_of
 from pydarknet.loss.report import (
     BACKGROUND,
     IGNORED,
@@ -112,7 +112,7 @@ def delta_box(l: YoloLayer, o: Options, b: int, location: int, truth: Box, weigh
             entry += stride
         return
 
-    pull = pull_box(o.iou_loss, get_box(l, o, b, location), truth)
+    pull = box_gradient(o.iou_loss, get_box(l, o, b, location), truth)
     w_chain = 1.0 if o.new_coords != 0 else exp(l.output[index + W * stride])
     h_chain = 1.0 if o.new_coords != 0 else exp(l.output[index + H * stride])
     l.delta[index + X * stride] += limit(weight * pull.x, o.max_delta)

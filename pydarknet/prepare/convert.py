@@ -11,7 +11,14 @@ from pydarknet.data.images import image_size
 from pydarknet.errors import DataError
 from pydarknet.formats.files import exists, some_of
 from pydarknet.formats.labels import label_paths, label_row
-from pydarknet.prepare.job import NAMES_BESIDE_LABELS, Drafts, difficult_twin, draft_job, lines, write_new
+from pydarknet.prepare.job import (
+    NAMES_BESIDE_LABELS,
+    PendingFiles,
+    add_job_files,
+    difficult_twin,
+    lines,
+    write_new,
+)
 
 log = logging.getLogger("pydarknet")
 
@@ -62,18 +69,18 @@ def write_job(annotations: Annotations, name: str, results: str) -> Counter[str]
     if labeller.left_out:
         log.warning("these annotated images are left out:%s", some_of(labeller.left_out))
 
-    drafts = labeller.drafts
-    for folder in {os.path.dirname(path) for path in drafts}:
-        drafts[os.path.join(folder, NAMES_BESIDE_LABELS)] = lines(annotations.names)
-    draft_job(drafts, name, annotations.names, train, valid, results)
-    write_new(drafts, "remove them or, if none is a label file, choose another name with -out")
+    pending = labeller.pending
+    for folder in {os.path.dirname(path) for path in pending}:
+        pending[os.path.join(folder, NAMES_BESIDE_LABELS)] = lines(annotations.names)
+    add_job_files(pending, name, annotations.names, train, valid, results)
+    write_new(pending, "remove them or, if none is a label file, choose another name with -out")
     return Counter({"training images": len(train), "validation images": len(valid)}) + labeller.counts
 
 
 class _Labeller:
     def __init__(self, class_ids: Mapping[str, int]) -> None:
         self.class_ids = class_ids
-        self.drafts: Drafts = {}
+        self.pending: PendingFiles = {}
         self.counts: Counter[str] = Counter(boxes=0)
         self.left_out: list[str] = []
 
@@ -89,9 +96,9 @@ class _Labeller:
         self.counts["boxes"] += len(plain)
         self.counts["images with no box"] += not plain
         self.counts["crowd or difficult boxes, set apart"] += len(difficult)
-        self._draft(entry.image, plain)
+        self._add_file(entry.image, plain)
         if difficult:
-            self._draft(difficult_twin(entry.image), difficult)
+            self._add_file(difficult_twin(entry.image), difficult)
         return True
 
     def _rows(self, objects: Sequence[Object], width: float, height: float) -> list[str]:
@@ -105,11 +112,11 @@ class _Labeller:
                 self.counts["boxes with no area inside their image, dropped"] += 1
         return rows
 
-    def _draft(self, image: str, rows: list[str]) -> None:
+    def _add_file(self, image: str, rows: list[str]) -> None:
         """A label file that is there already is the one that must agree."""
         *others, usual = label_paths(image)
         path, text = next(filter(exists, others), usual), "".join(rows)
-        if self.drafts.setdefault(path, text) != text:
+        if self.pending.setdefault(path, text) != text:
             raise DataError(
                 f"{path} would have to hold two different sets of boxes: {image} is annotated twice, or "
                 "shares its name with an image of another suffix; remove or rename one"

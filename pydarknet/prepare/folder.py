@@ -10,14 +10,14 @@ from pydarknet.errors import DataError
 from pydarknet.formats.data import read_names
 from pydarknet.formats.files import files_in, images_in, some_of
 from pydarknet.formats.labels import label_folders
-from pydarknet.prepare.job import NAMES_BESIDE_LABELS, Drafts, draft_job
+from pydarknet.prepare.job import NAMES_BESIDE_LABELS, PendingFiles, add_job_files
 
 log = logging.getLogger("pydarknet")
 
 
 def split_folder(
     folder: Path, name: str, names_file: Path | None, valid_share: float, seed: int
-) -> tuple[Drafts, Dataset]:
+) -> tuple[PendingFiles, Dataset]:
     """The drafts of NAME.data and its files, and all the folder's images with their labels."""
     images = images_in(folder)
     if not images:
@@ -33,9 +33,9 @@ def split_folder(
     usable = [str(image) for image in images if image not in dataset.unreadable]
     held_out = min(max(round(valid_share * len(usable)), valid_share > 0), len(usable) - 1)
     Random(seed).shuffle(usable)
-    drafts: Drafts = {}
-    draft_job(drafts, name, names, sorted(usable[held_out:]), sorted(usable[:held_out]))
-    return drafts, dataset
+    pending: PendingFiles = {}
+    add_job_files(pending, name, names, sorted(usable[held_out:]), sorted(usable[:held_out]))
+    return pending, dataset
 
 
 def _find_names(folder: Path, images: list[Path]) -> list[str] | None:

@@ -8,7 +8,7 @@ from pydarknet.errors import DataError
 from pydarknet.formats.files import exists, some_of
 from pydarknet.formats.labels import label_paths
 
-Drafts = dict[str, str]  # the text for each path
+PendingFiles = dict[str, str]  # the text for each path
 
 NAMES_BESIDE_LABELS = "classes.txt"  # where labelling tools keep the names
 
@@ -23,23 +23,28 @@ def lines(items: Iterable[str]) -> str:
     return "".join(f"{item}\n" for item in items)
 
 
-def draft_job(
-    drafts: Drafts, name: str, names: Sequence[str], train: list[str], valid: list[str], results: str = "voc"
+def add_job_files(
+    pending: PendingFiles,
+    name: str,
+    names: Sequence[str],
+    train: list[str],
+    valid: list[str],
+    results: str = "voc",
 ) -> None:
-    """Add NAME.data, NAME.names and the lists. `drafts` already holds the label files still to be written."""
+    """Add NAME.data, NAME.names and the lists. `pending` already holds the label files still to be written."""
     lists = {"train": train, "valid": valid}
     twins = [difficult_twin(image) for image in valid]
-    unlabelled = [twin for twin in twins if not any(at in drafts or exists(at) for at in label_paths(twin))]
+    unlabelled = [twin for twin in twins if not any(at in pending or exists(at) for at in label_paths(twin))]
     if len(unlabelled) < len(twins):
         lists["difficult"] = twins
-        drafts.update({label_paths(twin)[-1]: "" for twin in unlabelled})
+        pending.update({label_paths(twin)[-1]: "" for twin in unlabelled})
 
     paths = {key: f"{name}_{key}.txt" for key, images in lists.items() if images}
-    drafts.update({path: lines(lists[key]) for key, path in paths.items()})
+    pending.update({path: lines(lists[key]) for key, path in paths.items()})
     paths["names"] = f"{name}.names"
-    drafts[paths["names"]] = lines(names)
+    pending[paths["names"]] = lines(names)
     options = [f"{key} = {_quoted(path)}" for key, path in paths.items()]
-    drafts[f"{name}.data"] = lines(
+    pending[f"{name}.data"] = lines(
         [f"classes = {len(names)}", *options, "backup = backup", f"eval = {results}"]
     )
 
@@ -48,9 +53,9 @@ def _quoted(path: str) -> str:
     return f'"{path}"' if "#" in path or ";" in path else path
 
 
-def write_new(drafts: Mapping[str, str], remedy: str) -> None:
+def write_new(pending: Mapping[str, str], remedy: str) -> None:
     """Write the files that do not exist yet. If one exists with other contents, write nothing."""
-    contents = {path: text.encode(errors="surrogateescape") for path, text in drafts.items()}
+    contents = {path: text.encode(errors="surrogateescape") for path, text in pending.items()}
     existing = {path for path in contents if exists(path)}
     if different := sorted(path for path in existing if Path(path).read_bytes() != contents[path]):
         raise DataError(

@@ -8,8 +8,8 @@ import numpy as np
 
 from pydarknet.layers.base import Layer, Shape
 from pydarknet.layers.convolutional import Convolutional
-from pydarknet.layers.passes import Job
-from pydarknet.network import LEAST_CAPACITY, Network
+from pydarknet.layers.passes import PlanKey
+from pydarknet.network.network import LEAST_CAPACITY, Network
 
 TRUTHS = 7  # in each image of a training pass, which is about COCO's mean
 
@@ -30,13 +30,13 @@ def measure(
 ) -> list[LayerSpeed]:
     """Each layer's median time, over passes that run in order, so that caches hold what they would."""
     ops, size = network.ops, Shape(height, width, network.settings.channels)
-    job = Job(images, size, training, training, capacity=LEAST_CAPACITY * training)
+    key = PlanKey(images, size, training, training, capacity=LEAST_CAPACITY * training)
     if training:
-        network.store.begin_batch()  # so that a real batch will drop these gradients
+        network.device_parameters.begin_batch()  # so that a real batch will drop these gradients
     random = np.random.default_rng(0)
     pixels = random.random((images, size.c, size.h, size.w), np.float32)
     truths = list(random.uniform((0, 0.2, 0.2, 0.05, 0.05), (0, 0.8, 0.8, 0.4, 0.4), (images, TRUTHS, 5)))
-    plan = network.load(job, pixels, truths)
+    plan = network.load(key, pixels, truths)
     recorded = plan.recorded
 
     ends = pairwise([0, *(stage.end for stage in recorded.stages)])
@@ -44,7 +44,7 @@ def measure(
     rounds: list[list[float]] = []
     deadline = time.perf_counter() + seconds
     while len(rounds) < 3 or time.perf_counter() < deadline:
-        network.load(job, pixels, truths)
+        network.load(key, pixels, truths)
         clock = [time.perf_counter()]
         for program in programs:
             program()

@@ -21,8 +21,8 @@ from filelock import FileLock, Timeout
 from pydarknet.errors import DarknetError, TrainingError, WeightsError
 from pydarknet.formats.files import reason, sync_folder
 from pydarknet.formats.weights import read_header, read_weights
-from pydarknet.network import Network
-from pydarknet.parameters import Parameters
+from pydarknet.network.network import Network
+from pydarknet.network.parameters import Parameters
 from pydarknet.training.history import History
 from pydarknet.training.state import EARLIER, SUFFIX, State, state_name, write_state
 from pydarknet.training.step import Diverged

@@ -4,10 +4,10 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from pydarknet.architecture import Architecture
 from pydarknet.errors import DeviceError, TrainingError
-from pydarknet.network import Network
-from pydarknet.settings import Settings
+from pydarknet.network.architecture import Architecture
+from pydarknet.network.network import Network
+from pydarknet.network.settings import Settings
 from pydarknet.training.schedule import learning_rate
 
 log = logging.getLogger("pydarknet")

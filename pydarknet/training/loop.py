@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, cast
 from pydarknet.backends.reference import Ops
 from pydarknet.data.augment import Augmentation
 from pydarknet.data.loader import Loader
-from pydarknet.data.patches import Painter
+from pydarknet.data.placement import Augmenter
 from pydarknet.dialect import Dialect
 from pydarknet.training.checkpoints import BEST, FINAL
 from pydarknet.training.interrupts import Interrupts
@@ -58,12 +58,12 @@ def train(run: Run, callback: Callable[[Report], object] = lambda report: None) 
             with saver.on_failure(), interrupts.allowed():
                 images, truths = next(loader)
                 waited = time.perf_counter() - started
-                figures = network.accumulate(images, truths, subdivisions)
+                stats = network.accumulate(images, truths, subdivisions)
                 del images  # before the loader allocates another batch
             with saver.on_failure():
-                figures = [heads for part in ranks.gather(figures) for heads in part]
+                stats = [heads for part in ranks.gather(stats) for heads in part]
             with ranks.updating():
-                step = commit_step(network, figures)
+                step = commit_step(network, stats)
             seconds = time.perf_counter() - started
 
             average = 0.9 * run.history.latest("average", step.loss) + 0.1 * step.loss
@@ -113,16 +113,16 @@ def open_loader(run: Run, subdivisions: range) -> Loader:
         start=network.iteration,
         stop=settings.max_batches,
         positions=range(each * subdivisions.start, each * subdivisions.stop),
-        painter=_painter(network.ops),
+        augmenter=_augmenter(network.ops),
     )
 
 
-def _painter(ops: Ops) -> Painter:
+def _augmenter(ops: Ops) -> Augmenter:
     if ops.on_host:
-        return Painter()
-    from pydarknet.data.gpu_painter import GpuPainter  # which loads the GPU backend
+        return Augmenter()
+    from pydarknet.data.gpu_augmenter import GpuAugmenter  # which loads the GPU backend
 
-    return GpuPainter(cast("CupyOps", ops))
+    return GpuAugmenter(cast("CupyOps", ops))
 
 
 class _Saver:

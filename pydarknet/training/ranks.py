@@ -19,7 +19,7 @@ import numpy as np
 from pydarknet.backends.cuda import count_gpus
 from pydarknet.backends.reference import Array, Ops
 from pydarknet.errors import DarknetError, DeviceError, TrainingError
-from pydarknet.settings import Settings
+from pydarknet.network.settings import Settings
 from pydarknet.training.heartbeat import heartbeat
 from pydarknet.training.interrupts import Interrupted
 from pydarknet.training.step import Diverged
@@ -115,11 +115,11 @@ class MpiRanks(Ranks):
 
     def adder(self, ops: Ops) -> Callable[[Sequence[Array]], None]:
         """NCCL if every rank has a GPU to itself, and otherwise MPI, through the host's memory."""
-        card = getattr(ops, "card", None)
-        cards = self.gather((platform.node(), card.address_on_bus) if card and card.has_nccl() else None)
-        if card and None not in cards and len(set(cards)) == self.count:
+        gpu = getattr(ops, "device", None)
+        gpus = self.gather((platform.node(), gpu.address_on_bus) if gpu and gpu.has_nccl() else None)
+        if gpu and None not in gpus and len(set(gpus)) == self.count:
             log.info("%d processes share each batch, and add their gradients with NCCL", self.count)
-            return card.adder(self.index, self.count, self.gather)
+            return gpu.adder(self.index, self.count, self.gather)
 
         def add_up(arrays: Sequence[Array]) -> None:
             for array in arrays:

@@ -7,14 +7,14 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydarknet.architecture import Architecture
 from pydarknet.data.dataset import Dataset, scan
 from pydarknet.detection.names import numbered, require_same_classes
 from pydarknet.errors import DarknetError, TrainingError, WeightsError
 from pydarknet.formats.data import DataFile, read_names
 from pydarknet.formats.weights import read_header
-from pydarknet.network import Network
-from pydarknet.parameters import Parameters
+from pydarknet.network.architecture import Architecture
+from pydarknet.network.network import Network
+from pydarknet.network.parameters import Parameters
 from pydarknet.training.checkpoints import Checkpoints
 from pydarknet.training.checks import check_cfg, check_iterations_remain, check_memory
 from pydarknet.training.history import History
@@ -116,7 +116,7 @@ def open_run(
         )
         if add_up := ranks.adder(network.ops):
             _require_same_start(ranks, cfg, weights, state_file, dataset)
-            network.store.share_batches(add_up, ranks.leads)
+            network.device_parameters.share_batches(add_up, ranks.leads)
         yield Run(
             network,
             data,

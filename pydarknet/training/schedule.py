@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
 
-from pydarknet.architecture import Architecture
 from pydarknet.errors import CfgError
-from pydarknet.settings import Settings
+from pydarknet.network.architecture import Architecture
+from pydarknet.network.settings import Settings
 
 log = logging.getLogger("pydarknet")
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import reduce
 
 from pydarknet.errors import TrainingError
-from pydarknet.loss.figures import Figures
-from pydarknet.network import Network
+from pydarknet.loss.stats import Stats
+from pydarknet.network.network import Network
 from pydarknet.training.schedule import learning_rate
 
 
@@ -27,24 +27,24 @@ class Step:
     iteration: int  # counted from 1
     loss: float  # what C prints: Σδ² per image, averaged over the heads
     rate: float
-    figures: list[list[Figures]]  # [subdivision][head]
+    stats: list[list[Stats]]  # [subdivision][head]
 
     @property
-    def heads(self) -> list[Figures]:
+    def heads(self) -> list[Stats]:
         """Each head's figures over the whole batch."""
-        return [reduce(operator.add, head) for head in zip(*self.figures, strict=True)]
+        return [reduce(operator.add, head) for head in zip(*self.stats, strict=True)]
 
 
-def commit_step(network: Network, figures: list[list[Figures]]) -> Step:
+def commit_step(network: Network, stats: list[list[Stats]]) -> Step:
     """Apply what `network.accumulate` gathered, unless its loss is not finite.
 
     C advances `seen` before it looks up the rate, so the first update has the rate of iteration 1.
     """
     iteration = network.iteration + 1
-    cost = sum(float(head.cost) for subdivision in figures for head in subdivision)
+    cost = sum(float(head.cost) for subdivision in stats for head in subdivision)
     loss = cost / len(network.heads) / network.settings.batch
     if not math.isfinite(loss):
         raise Diverged("the loss is", iteration)
     rate = learning_rate(network.settings, iteration, network.seed)
     network.update(rate)
-    return Step(iteration, loss, rate, figures)
+    return Step(iteration, loss, rate, stats)

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from pydarknet.data.dataset import Dataset
 from pydarknet.detection.evaluate import evaluate, scan_validation
 from pydarknet.formats.data import DataFile
-from pydarknet.network import Network
+from pydarknet.network.network import Network
 
 log = logging.getLogger("pydarknet")
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from backends.cuda.cards import CARDS, open_card
+from backends.cuda.cards import DEVICES, open_device
 
 from pydarknet.activations import Activation
 from pydarknet.backends import open_backend
@@ -16,10 +16,10 @@ WINOGRAD_TOLERANCE = 5e-6  # its transforms subtract large, nearly equal sums
 CHANNELS = (1, 2, 3, 4, 6, 8, 12, 16, 17, 24, 31, 32, 47, 64, 65, 100, 130)
 
 
-@pytest.fixture(scope="module", params=["cpu-1", "cpu-2", "cpu-7", *CARDS])
+@pytest.fixture(scope="module", params=["cpu-1", "cpu-2", "cpu-7", *DEVICES])
 def ops(request):
-    if request.param in CARDS:
-        return open_card(request.param)
+    if request.param in DEVICES:
+        return open_device(request.param)
     device, _, threads = request.param.partition("-")
     return open_backend(device, int(threads) if threads else None)
 
@@ -247,16 +247,16 @@ def test_maxpool_in_both_directions_with_ties(ops):
         )
         x = bench.put(bench.random.integers(-9, 0, (n, h + size, w + size, c)))
         shape = (n, *window.output_size(h + size, w + size), c)
-        plain, out, winners, back = (
+        plain, out, argmax, back = (
             bench.out(*shape),
             bench.out(*shape),
             bench.out(*shape),
             bench.out(*x.shape),
         )
         bench.call("maxpool", window, x, None, plain)
-        bench.call("maxpool", window, x, winners, out)
-        bench.call("maxpool_backward", window, winners, bench.normal(*shape), bench.maybe(*x.shape), back)
-        return plain, out, winners, back
+        bench.call("maxpool", window, x, argmax, out)
+        bench.call("maxpool_backward", window, argmax, bench.normal(*shape), bench.maybe(*x.shape), back)
+        return plain, out, argmax, back
 
     check(ops, scenario, 25)
 

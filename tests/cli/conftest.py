@@ -4,9 +4,9 @@ from typing import NamedTuple
 import pytest
 from jobs import CFG, FINAL, TRAIN, make_job
 
-from pydarknet.architecture import Architecture
 from pydarknet.cli import main
-from pydarknet.parameters import Parameters
+from pydarknet.network.architecture import Architecture
+from pydarknet.network.parameters import Parameters
 
 
 class Result(NamedTuple):

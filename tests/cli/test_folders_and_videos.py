@@ -77,7 +77,7 @@ def test_save_labels_writes_only_where_there_is_no_label_file(test):
     assert "keep the label file" in test("job/images", "-save_labels").err
     saved = read_labels("job/labels/valid_000.txt")
     assert saved.boxes
-    assert not saved.faults + saved.remarks
+    assert not saved.errors + saved.warnings
     assert Path("job/labels/valid_001.txt").read_text() == kept
     assert not Path("job/labels/valid_002.txt").exists()
 

@@ -7,9 +7,9 @@ import pytest
 from jobs import CFG, DATA
 from PIL import Image
 
-from pydarknet.architecture import Architecture
 from pydarknet.formats.data import read_data, read_list, read_names
 from pydarknet.formats.files import BUNDLE
+from pydarknet.network.architecture import Architecture
 from pydarknet.prepare.anchors import average_iou, find_anchors
 
 

@@ -14,7 +14,7 @@ from jobs import BACKUP, CFG, DATA, FINAL, TRAIN, edit, start, wait_for
 from pydarknet.data import loader
 from pydarknet.errors import DataError
 from pydarknet.formats.weights import read_header
-from pydarknet.network import Network
+from pydarknet.network.network import Network
 from pydarknet.training import loop
 from pydarknet.training.state import find_state, read_state
 

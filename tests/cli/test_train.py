@@ -7,7 +7,7 @@ import pytest
 from jobs import BACKUP, CFG, DATA, FINAL, TRAIN, edit
 
 from pydarknet.formats.weights import Header, read_header, read_weights, write_weights
-from pydarknet.network import Network
+from pydarknet.network.network import Network
 
 ITERATION = re.compile(r"(?m)^(\d+): ([\d.]+), ([\d.]+) avg, ([\d.]+) rate, [\d.]+ seconds, (\d+) images$")
 REGION = re.compile(

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from pydarknet.data.augment import Augmentation, Draw, draw, move_truths, place
-from pydarknet.data.patches import Painter, Tint
 from pydarknet.data.pixels import distort
+from pydarknet.data.placement import Augmenter, HsvJitter
 
 STOCK = Augmentation(jitter=0.3, hue=0.1, saturation=1.5, exposure=1.5, max_boxes=None)
 PLAIN = Augmentation(jitter=0.3, hue=0, saturation=1, exposure=1, max_boxes=None)
@@ -11,7 +11,7 @@ PLAIN = Augmentation(jitter=0.3, hue=0, saturation=1, exposure=1, max_boxes=None
 
 def rendered(image, choices, w, h):
     out = np.full((image.shape[2], h, w), np.nan, np.float32)
-    Painter().paint(out, place(image, choices))
+    Augmenter().render(out, place(image, choices))
     return out
 
 
@@ -40,7 +40,9 @@ def test_placing_and_flipping_equal_c(c_image_function, source, width, height, f
     if flip:
         c_image_function("flip_image", theirs)
         left = 64 - width - left
-    choices = Draw(left, top, width, height, flip, Tint(hue=0, saturation=1, exposure=1), order=np.arange(0))
+    choices = Draw(
+        left, top, width, height, flip, HsvJitter(hue=0, saturation=1, exposure=1), order=np.arange(0)
+    )
     np.testing.assert_allclose(rendered(image, choices, 64, 48), theirs, rtol=0, atol=1e-6)
 
 
@@ -77,9 +79,9 @@ def test_draws_cover_the_ranges_of_c():
     assert all(max(d.width, d.height) == 416 for d in draws)
     for values, low, high in [
         ([d.width / d.height for d in draws], 0.7 / 1.3, 1.3 / 0.7),
-        ([d.tint.hue for d in draws], -0.1, 0.1),
-        ([d.tint.saturation for d in draws], 1 / 1.5, 1.5),
-        ([d.tint.exposure for d in draws], 1 / 1.5, 1.5),
+        ([d.hsv.hue for d in draws], -0.1, 0.1),
+        ([d.hsv.saturation for d in draws], 1 / 1.5, 1.5),
+        ([d.hsv.exposure for d in draws], 1 / 1.5, 1.5),
     ]:
         assert (min(values), max(values)) == pytest.approx((low, high), rel=0.03)
     assert np.mean([d.flip for d in draws]) == pytest.approx(0.5, abs=0.03)

@@ -9,7 +9,7 @@ import pytest
 
 from pydarknet.data.augment import Augmentation
 from pydarknet.data.crop import Crop, Tile, draw_crop, sample, stretch
-from pydarknet.data.patches import Painter, Tint
+from pydarknet.data.placement import Augmenter, HsvJitter
 
 PLAIN = Augmentation(jitter=0, hue=0, saturation=1, exposure=1, max_boxes=None, flip=False, crops=True)
 STOCK = replace(PLAIN, jitter=0.3, resize=1.5, flip=True)
@@ -26,7 +26,7 @@ def sampled(how, seed, picture=None):
     picture = picture or boxed()
     out = np.full((picture[0].shape[2], H, W), np.nan, np.float32)
     return out, sample(
-        np.random.default_rng(seed), how, lambda: picture, (W, H), partial(Painter().paint, out)
+        np.random.default_rng(seed), how, lambda: picture, (W, H), partial(Augmenter().render, out)
     )
 
 
@@ -68,7 +68,7 @@ def test_half_of_the_samples_are_mosaics_of_four_pictures_cut_away_from_the_edge
             replace(STOCK, mosaic=True),
             pick,
             (W, H),
-            partial(Painter().paint, out),
+            partial(Augmenter().render, out),
         )
         areas = np.unique(out[0].round(2), return_counts=True)[1]
         assert areas.min() >= (W // 5) * (H // 5)
@@ -96,7 +96,7 @@ def test_pixels_are_those_of_cropping_onto_the_mean_colour_and_resizing():
     padded = cv2.copyMakeBorder(image[8:, :90], 0, 16, 20, 0, cv2.BORDER_CONSTANT, value=cv2.mean(image))
     out, net = np.empty((3, H, W), np.float32), np.array([W, H])
     crop = Crop(np.array([-0.2, 0.1]), np.array([0.1, -0.2]))
-    Painter().paint(out, stretch(image, crop, False, Tint(0, 1, 1), Tile(0 * net, net, 0 * net), net))
+    Augmenter().render(out, stretch(image, crop, False, HsvJitter(0, 1, 1), Tile(0 * net, net, 0 * net), net))
     np.testing.assert_allclose(
         out.transpose(1, 2, 0) * 255, cv2.resize(padded, (W, H)), atol=1.01
     )  # OpenCV rounds to bytes

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from pydarknet.detection.evaluate import judge, rank
-from pydarknet.detection.find import Found
+from pydarknet.detection.evaluate import match_detections, rank
+from pydarknet.detection.find import Detections
 
 
 def squares(*rows):
@@ -13,30 +13,32 @@ def squares(*rows):
 def found(*rows):
     """Detections with the scores .9, .8, ..."""
     table = squares(*rows)
-    return Found(table[:, 1:], table[:, 0].astype(int), 0.9 - 0.1 * np.arange(len(table)), 100, 100)
+    return Detections(table[:, 1:], table[:, 0].astype(int), 0.9 - 0.1 * np.arange(len(table)), 100, 100)
 
 
 def test_a_second_claim_is_wrong_even_if_another_truth_would_do():
-    verdicts = judge(found((0, 0.1), (0, 0.0)), squares((0, 0.0), (0, 0.25)), 0.5)
-    assert verdicts["iou"] == pytest.approx([0.9 / 1.1, 0])
+    matches = match_detections(found((0, 0.1), (0, 0.0)), squares((0, 0.0), (0, 0.25)), 0.5)
+    assert matches["iou"] == pytest.approx([0.9 / 1.1, 0])
 
 
 def test_a_match_needs_the_class_and_the_overlap():
     detections, truths = found((1, 0.0), (0, 0.4)), squares((0, 0.0))
-    assert judge(detections, truths, 0.5)["iou"].tolist() == [0, 0]
-    assert judge(detections, truths, 0.4)["iou"] == pytest.approx([0, 0.6 / 1.4])
+    assert match_detections(detections, truths, 0.5)["iou"].tolist() == [0, 0]
+    assert match_detections(detections, truths, 0.4)["iou"] == pytest.approx([0, 0.6 / 1.4])
 
 
 def test_a_detection_on_a_difficult_box_is_left_out():
-    verdicts = judge(found((0, 0), (0, 5), (0, 9)), squares((0, 0)), 0.5, difficult=squares((0, 0), (0, 5)))
-    assert verdicts["score"] == pytest.approx([0.9, 0.7])
+    matches = match_detections(
+        found((0, 0), (0, 5), (0, 9)), squares((0, 0)), 0.5, difficult=squares((0, 0), (0, 5))
+    )
+    assert matches["score"] == pytest.approx([0.9, 0.7])
 
 
 @pytest.fixture
 def evaluation():
     """Right, wrong, right, right, for four truths of class 0. Class 1 has none."""
     truths = squares((0, 0), (0, 2), (0, 4), (0, 6))
-    return rank(judge(found((0, 0), (0, 9), (0, 2), (0, 4)), truths, 0.5), np.array([4, 0]))
+    return rank(match_detections(found((0, 0), (0, 9), (0, 2), (0, 4)), truths, 0.5), np.array([4, 0]))
 
 
 def test_average_precision_is_the_area_under_the_envelope(evaluation):

@@ -9,11 +9,11 @@ import pytest
 from nets import CLASSES, conv, head, net, residual_net, section, varied_net
 
 from pydarknet.activations import Activation
-from pydarknet.architecture import Architecture
 from pydarknet.cli import main
 from pydarknet.layers import KINDS, YOLO_LOSSES, read_yolo
-from pydarknet.network import Network
-from pydarknet.parameters import Parameters
+from pydarknet.network.architecture import Architecture
+from pydarknet.network.network import Network
+from pydarknet.network.parameters import Parameters
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")

@@ -4,7 +4,14 @@ from hypothesis import strategies as st
 from resavings import RESAVINGS, seeded
 
 from pydarknet.errors import DataError
-from pydarknet.formats.labels import MAX_BOXES, Fault, Remark, label_folders, label_name, read_labels
+from pydarknet.formats.labels import (
+    MAX_BOXES,
+    LabelError,
+    LabelWarning,
+    label_folders,
+    label_name,
+    read_labels,
+)
 
 
 @pytest.fixture(scope="module")
@@ -40,38 +47,38 @@ def test_every_spelling_gives_the_same_box(read, row):
 @pytest.mark.parametrize(
     ("row", "boxes", "remark"),
     [
-        ("1 .25 .5 .75 .25 .5 1", [(1, 0.5, 0.625, 0.5, 0.75)], Remark.POLYGON),
-        ("1 .875 .125 .5 .5", [(1, 0.8125, 0.1875, 0.375, 0.375)], Remark.CLIPPED),
-        ("1 .5 .5 0 .1", [], Remark.EMPTY),
-        ("0 0 0 0 0", [], Remark.EMPTY),
+        ("1 .25 .5 .75 .25 .5 1", [(1, 0.5, 0.625, 0.5, 0.75)], LabelWarning.POLYGON),
+        ("1 .875 .125 .5 .5", [(1, 0.8125, 0.1875, 0.375, 0.375)], LabelWarning.CLIPPED),
+        ("1 .5 .5 0 .1", [], LabelWarning.EMPTY),
+        ("0 0 0 0 0", [], LabelWarning.EMPTY),
     ],
 )
-def test_odd_rows_are_mended_and_counted(read, row, boxes, remark):
+def test_odd_rows_are_mended_and_counted(read, row, boxes, warning):
     labels = read(row)
-    assert (labels.boxes, labels.remarks, labels.faults) == (boxes, [remark], [])
+    assert (labels.boxes, labels.warnings, labels.errors) == (boxes, [warning], [])
 
 
 @pytest.mark.parametrize(
     ("row", "fault"),
     [
-        ("0 320 240 50 60", Fault.PIXELS),
-        ("0 10 10 90 10 50 80", Fault.PIXELS),
-        ("0 .5 .5 -.1 .1", Fault.NEGATIVE),
-        ("0 1.2 .5 .1 .1", Fault.OUTSIDE),
-        ("0 0 0 .3 .3", Fault.OUTSIDE),
-        ("-1 .5 .5 .1 .1", Fault.CLASS),
-        (".5 .5 .1 .1 0", Fault.CLASS),
-        ("dog .5 .5 .1 .1", Fault.UNREADABLE),
-        ("0 .5 .5 .1", Fault.UNREADABLE),
-        ("0 .5 .5 .1 .1 .98", Fault.UNREADABLE),
-        ("0,0,5,0,5,0,1,0,1", Fault.UNREADABLE),
-        ("0 nan .5 .1 .1", Fault.UNREADABLE),
-        ("0 1e999 .5 .1 .1", Fault.UNREADABLE),
+        ("0 320 240 50 60", LabelError.PIXELS),
+        ("0 10 10 90 10 50 80", LabelError.PIXELS),
+        ("0 .5 .5 -.1 .1", LabelError.NEGATIVE),
+        ("0 1.2 .5 .1 .1", LabelError.OUTSIDE),
+        ("0 0 0 .3 .3", LabelError.OUTSIDE),
+        ("-1 .5 .5 .1 .1", LabelError.CLASS),
+        (".5 .5 .1 .1 0", LabelError.CLASS),
+        ("dog .5 .5 .1 .1", LabelError.UNREADABLE),
+        ("0 .5 .5 .1", LabelError.UNREADABLE),
+        ("0 .5 .5 .1 .1 .98", LabelError.UNREADABLE),
+        ("0,0,5,0,5,0,1,0,1", LabelError.UNREADABLE),
+        ("0 nan .5 .1 .1", LabelError.UNREADABLE),
+        ("0 1e999 .5 .1 .1", LabelError.UNREADABLE),
     ],
 )
-def test_a_bad_row_is_a_fault_with_its_line(read, row, fault):
+def test_a_bad_row_is_a_fault_with_its_line(read, row, error):
     labels = read(f"0 .5 .5 .1 .1\n\n{row}\n")
-    assert (len(labels.boxes), labels.faults) == (1, [(fault, 3, row)])
+    assert (len(labels.boxes), labels.errors) == (1, [(error, 3, row)])
 
 
 def test_too_many_boxes_are_refused(read):
@@ -115,7 +122,7 @@ def test_what_is_written_is_read_back(read, boxes, style, form):
 @given(row=st.lists(st.floats(-0.5, 1.5) | st.floats(), min_size=4, max_size=6))
 def test_any_numbers_give_a_box_inside_the_image_or_are_accounted_for(read, row):
     labels = read(" ".join(map(repr, [0, *row])))
-    assert len(labels.boxes) + len(labels.faults) + labels.remarks.count(Remark.EMPTY) == 1
+    assert len(labels.boxes) + len(labels.errors) + labels.warnings.count(LabelWarning.EMPTY) == 1
     for _, x, y, w, h in labels.boxes:
         assert min(w, h) > 0
         assert max(abs(x - 0.5) + w / 2, abs(y - 0.5) + h / 2) <= 0.5 + 1.1e-4

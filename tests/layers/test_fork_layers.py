@@ -10,12 +10,12 @@ from jobs import TINY
 import pydarknet
 from pydarknet import CfgError
 from pydarknet.activations import Activation, activate, activate_backward
-from pydarknet.architecture import Architecture
 from pydarknet.backends import open_backend
 from pydarknet.backends.reference import Ops
 from pydarknet.formats.weights import Header, write_weights
-from pydarknet.network import Network
-from pydarknet.parameters import Parameters
+from pydarknet.network.architecture import Architecture
+from pydarknet.network.network import Network
+from pydarknet.network.parameters import Parameters
 
 RECORDED = dict(np.load(Path(__file__).with_name("recorded") / "fork_net.npz"))
 IMAGES, NO_TRUTHS = np.random.default_rng(0).normal(size=(2, 3, 14, 18)), [[], []]
@@ -57,13 +57,13 @@ def test_every_gradient_agrees_with_finite_differences(tmp_path):
     for name, gradient in gradients(network).items():
         index, kind, _ = name.split(".")
         values, step, halves = (
-            network.store.states[int(index)][kind],
+            network.device_parameters.states[int(index)][kind],
             random.normal(0, 1e-6, gradient.shape),
             [],
         )
         for move in step, -2 * step:
             values += move
-            network.store.invalidate()
+            network.device_parameters.invalidate()
             halves.append(network.loss(IMAGES, NO_TRUTHS)[0].cost / 2)
         values += step
         assert (halves[1] - halves[0]) / 2 == pytest.approx((gradient * step).sum(), rel=1e-4), name
@@ -128,4 +128,6 @@ def test_a_layer_that_cannot_be_built_says_why(tmp_path, section, message):
 
 def test_the_forks_weights_start_uniform(tmp_path):
     net = pydarknet.load_network(written(tmp_path, nets.net(8, 8) + nets.conv(999)), dialect="alexeyab")
-    assert abs(net.store.parameters[0]["weights"]).max() == pytest.approx((2 / 3) ** 0.5, rel=0.01)
+    assert abs(net.device_parameters.parameters[0]["weights"]).max() == pytest.approx(
+        (2 / 3) ** 0.5, rel=0.01
+    )

@@ -5,9 +5,9 @@ import pytest
 from heads import bare_head
 from jobs import TINY
 
-from pydarknet.architecture import Architecture
 from pydarknet.formats.files import BUNDLE
 from pydarknet.layers.base import Shape
+from pydarknet.network.architecture import Architecture
 
 
 def gains(cfg, width, height):

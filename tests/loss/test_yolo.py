@@ -108,7 +108,7 @@ def test_above_truth_thresh_a_slot_is_trained_but_not_counted(run):
     size = (2 - 1 / 16) * log(16 / 20)
     assert loss.roles[0, 1, 2, 1] == PROMOTED
     assert delta[1, 2, 1] == approx([0, 0, size, size, 0.5, 0.5, -0.5, -0.5])
-    assert loss.figures.count == 1
+    assert loss.stats.count == 1
 
 
 def test_a_slot_is_responsible_however_poor_its_box(run):

@@ -96,5 +96,5 @@ def test_the_pull_of_iou_is_its_gradient_in_x_and_y_and_twice_that_in_w_and_h():
         (overlaps.box_iou(Box(*box + step), truth) - overlaps.box_iou(Box(*box - step), truth)) / 2e-6
         for step in 1e-6 * np.eye(4)
     ]
-    pull = overlaps.pull_box(overlaps.IOU, Box(*box), truth)
+    pull = overlaps.box_gradient(overlaps.IOU, Box(*box), truth)
     np.testing.assert_allclose(pull, np.multiply(slopes, [1, 1, 2, 2]), atol=1e-6)

@@ -2,8 +2,8 @@ from functools import cache
 
 import pytest
 
-from pydarknet.architecture import Architecture
 from pydarknet.backends import open_backend
+from pydarknet.network.architecture import Architecture
 from pydarknet.study.crosscheck.case import Case
 
 backend = cache(open_backend)

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 import pydarknet
-from pydarknet.architecture import Architecture
 from pydarknet.backends import open_backend
 from pydarknet.data.images import read_image
+from pydarknet.network.architecture import Architecture
 from pydarknet.study.crosscheck.case import Case
 from pydarknet.study.crosscheck.forward import FUSED, LAYERS
 from pydarknet.study.crosscheck.inference import compare_inference, generated_picture
-from pydarknet.study.crosscheck.report import Report
+from pydarknet.study.crosscheck.report import Comparison
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 PHOTOS = Path("/usr/share/darknet/data")
@@ -52,10 +52,10 @@ def test_a_small_cfg_learns_from_a_step(name, tmp_path):
         text.replace("[net]", "[net]\nbatch=2\nsubdivisions=1\nburn_in=0\ndecay=0")
     )
     net = pydarknet.load_network(tmp_path / "net.cfg", dialect="alexeyab")
-    before = net.store.parameters[0]["weights"].copy()
+    before = net.device_parameters.parameters[0]["weights"].copy()
     images = np.random.default_rng(0).random((2, 3, 64, 64), np.float32)
     assert np.isfinite(net.train_step(images, [[(7, 0.5, 0.5, 0.6, 0.4)], []]).loss)
-    assert (net.store.to_host()[0]["weights"] != before).mean() > 0.9
+    assert (net.device_parameters.to_host()[0]["weights"] != before).mean() > 0.9
 
 
 @pytest.mark.parametrize("cfg", CFGS, ids=lambda path: path.stem)
@@ -63,6 +63,6 @@ def test_every_layer_is_within_1e_4_of_the_fork(cfg, fork):
     with TemporaryDirectory() as folder:  # pytest would keep the weights
         case = Case(Architecture(cfg, "alexeyab"), None, open_backend("cpu"), Path(folder))
         case.change(width=96, height=64)
-        report = Report(checks=compare_inference(case, fork, generated_picture(case))[0])
+        report = Comparison(checks=compare_inference(case, fork, generated_picture(case))[0])
     assert report.first_departure is None
     assert max(report.worst(LAYERS, "chained"), report.worst(FUSED, "error")) <= 1e-4

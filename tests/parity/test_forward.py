@@ -5,21 +5,21 @@ import nets
 import numpy as np
 import pytest
 
-from pydarknet.architecture import Architecture
 from pydarknet.backends import open_backend
 from pydarknet.backends.reference import Ops
 from pydarknet.formats.files import BUNDLE
+from pydarknet.network.architecture import Architecture
 from pydarknet.study.crosscheck.case import Case
 from pydarknet.study.crosscheck.forward import FUSED, LAYERS, compare_fused, compare_layers
 from pydarknet.study.crosscheck.inference import compare_inference, generated_picture
-from pydarknet.study.crosscheck.report import Report
+from pydarknet.study.crosscheck.report import Comparison
 from pydarknet.study.crosscheck.samples import random_image
 
 SEEDS = range(6)
 
 
 def assert_forward_agrees(case, checks):
-    report = Report(checks=checks)
+    report = Comparison(checks=checks)
     assert report.first_departure is None
     assert [check.layer for check in report.table(LAYERS)] == list(range(len(case.layers)))
     assert report.worst(LAYERS, "alone") <= 1e-4
@@ -72,5 +72,6 @@ def test_an_activation_is_cs_far_from_zero_too(activation, make_case, darknet):
 def test_the_gpu_dialect_is_not_that_of_debians_build(make_case, darknet):
     case = make_case(nets.residual_net(0), dialect="pjreddie")
     assert (
-        Report(checks=compare_inference(case, darknet, generated_picture(case))[0]).first_departure.layer == 0
+        Comparison(checks=compare_inference(case, darknet, generated_picture(case))[0]).first_departure.layer
+        == 0
     )

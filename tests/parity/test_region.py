@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from pydarknet.study.crosscheck.inference import compare_inference, generated_picture
-from pydarknet.study.crosscheck.report import Report, Verdict
+from pydarknet.study.crosscheck.report import Comparison, Verdict
 from pydarknet.study.crosscheck.samples import random_batches
 from pydarknet.study.crosscheck.training import IN_STEP, LOSSES, compare_in_step, compare_on_their_own
 
@@ -30,14 +30,17 @@ def small_yolov2(**options):
 @pytest.mark.parametrize("name", ["stock", "defaults"])
 def test_layers_and_detections_are_cs(name, make_case, darknet):
     case = make_case(small_yolov2(**OPTIONS[name]))
-    assert Report(checks=compare_inference(case, darknet, generated_picture(case))[0]).first_departure is None
+    assert (
+        Comparison(checks=compare_inference(case, darknet, generated_picture(case))[0]).first_departure
+        is None
+    )
 
 
 @pytest.mark.parametrize("name", OPTIONS)
 def test_training_is_cs_before_and_after_12800_images(name, make_case, darknet):
     case, start = make_case(small_yolov2(**OPTIONS[name])), 12800 // 4 - 2
     for iteration in start, start + 2:
-        report = Report(
+        report = Comparison(
             checks=compare_in_step(case, darknet, random_batches(case.architecture, 1, 0), iteration)
         )
         assert {check.verdict for check in report.checks} == {Verdict.AGREES}

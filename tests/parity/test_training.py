@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 from pydarknet.backends.reference import Ops
-from pydarknet.network import Network
-from pydarknet.parameters import Parameters
-from pydarknet.study.crosscheck.report import Report, Verdict, relative_error
+from pydarknet.network.network import Network
+from pydarknet.network.parameters import Parameters
+from pydarknet.study.crosscheck.report import Comparison, Verdict, relative_error
 from pydarknet.study.crosscheck.samples import random_batches
 from pydarknet.study.crosscheck.training import (
     IN_STEP,
@@ -28,7 +28,7 @@ OPTIONS = {
 
 def assert_agrees_in_step(case, darknet, iterations):
     batches = random_batches(case.architecture, iterations, case.seed)
-    report = Report(checks=compare_in_step(case, darknet, batches, 0))
+    report = Comparison(checks=compare_in_step(case, darknet, batches, 0))
     assert [check for check in report.checks if check.verdict != Verdict.AGREES] == []
     for column in "output", "delta", "gradient", "rolling", "update":
         assert report.worst(IN_STEP, column) <= 1e-4

@@ -5,7 +5,7 @@ import pytest
 from pydarknet.formats.weights import read_header
 from pydarknet.study.crosscheck.inference import compare_inference, generated_picture
 from pydarknet.study.crosscheck.pictures import DETECTIONS
-from pydarknet.study.crosscheck.report import Report, Verdict
+from pydarknet.study.crosscheck.report import Comparison, Verdict
 from pydarknet.study.crosscheck.samples import random_batches
 from pydarknet.study.crosscheck.training import CTrainer
 from pydarknet.training.step import commit_step
@@ -20,7 +20,7 @@ def test_weights_that_we_trained_give_the_same_detections_in_c(make_case, darkne
 
     trained = make_case(nets.residual_net(1), tmp_path / "ours.weights")
     assert not trained.is_random
-    report = Report(checks=compare_inference(trained, darknet, generated_picture(trained))[0])
+    report = Comparison(checks=compare_inference(trained, darknet, generated_picture(trained))[0])
     assert report.agrees
     for check in report.table(DETECTIONS):
         assert check.verdict == Verdict.AGREES

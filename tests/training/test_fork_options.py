@@ -19,7 +19,7 @@ def load(tmp_path, device, net="", dropout="", weights=None, dialect="alexeyab",
 
 
 def first_layer(net):
-    return {name: array.copy() for name, array in net.store.to_host()[0].items()}
+    return {name: array.copy() for name, array in net.device_parameters.to_host()[0].items()}
 
 
 def run(net, steps):
@@ -70,10 +70,10 @@ def test_the_original_takes_any_stopbackward_as_1(tmp_path):
 @devices
 def test_below_stopbackward_1_the_fork_changes_nothing_and_uses_the_rolling_statistics(tmp_path, device):
     net = load(tmp_path, device, dropout="stopbackward=1", keep=True)
-    net.store.states[0]["rolling_variance"] += 1
+    net.device_parameters.states[0]["rolling_variance"] += 1
     before = first_layer(net)
     np.testing.assert_equal(run(net, 2)[-1], before)
     in_training = net.layers[0].output[-1]
     net.forward(IMAGES)
     np.testing.assert_allclose(net.layers[0].output[-1], in_training, atol=1e-6)
-    assert net.store.to_host()[2]["biases"].any()
+    assert net.device_parameters.to_host()[2]["biases"].any()

@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 from jobs import TINY
 
-from pydarknet.architecture import Architecture
 from pydarknet.dialect import ALEXEYAB, PJREDDIE
+from pydarknet.network.architecture import Architecture
 from pydarknet.training.loop import is_numbered
 from pydarknet.training.schedule import learning_rate, training_sizes
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pydarknet.parameters import Parameters
+from pydarknet.network.parameters import Parameters
 from pydarknet.study.crosscheck.child import Darknet
 
 

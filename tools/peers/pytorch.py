@@ -12,7 +12,7 @@ from pydarknet.activations import Activation
 from pydarknet.layers.base import IMAGE, Layer
 from pydarknet.layers.convolutional import Convolutional
 from pydarknet.layers.head import Head
-from pydarknet.parameters import Parameters
+from pydarknet.network.parameters import Parameters
 
 ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {
     Activation.LINEAR: nn.Identity,
@@ -67,7 +67,7 @@ class Darknet(nn.Module):
             window = layer.window
             if window.padding % 2 and window.stride_x == 1:  # it lies to the right and below
                 x = functional.pad(x, (0, 1, 0, 1), value=-1e30)
-            return functional.max_pool2d(x, window.size, window.stride_x, window.lead)
+            return functional.max_pool2d(x, window.size, window.stride_x, window.pad_before)
         return x
 
     def folded(self) -> "Darknet":
@@ -81,7 +81,7 @@ class Darknet(nn.Module):
 
 def _convolution(layer: Convolutional, values: dict[str, np.ndarray]) -> nn.Sequential:
     conv, window = layer.conv, layer.conv.window
-    shape = conv.channels, conv.filters, window.size, (window.stride_y, window.stride_x), window.lead
+    shape = conv.channels, conv.filters, window.size, (window.stride_y, window.stride_x), window.pad_before
     product = nn.Conv2d(*shape, window.dilation, conv.groups, bias=not layer.batch_normalize)
     norm = nn.BatchNorm2d(conv.filters, layer.norm.inside, 0.01) if layer.batch_normalize else nn.Identity()
     places = {"weights": product.weight, "biases": product.bias}

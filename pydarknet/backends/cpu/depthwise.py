@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from pydarknet.backends.cpu.filters import Shares
-from pydarknet.backends.cpu.finish import Finish, bias_at, finish_line, has_second_visit, rectify
+from pydarknet.backends.cpu.epilogue import Epilogue, apply_epilogue, bias_at, needs_extra_pass, rectify
+from pydarknet.backends.cpu.filters import Partition
 from pydarknet.backends.cpu.kernel import Launch, Map, ceil_div, kernel, pixel_at
 from pydarknet.backends.cpu.machine import LANES, NR
 from pydarknet.backends.cpu.vector import Vector, load, load_some, prefetch, splat, store, store_some
@@ -66,16 +66,16 @@ def _dot(total: Vector, a: Column, b: Column) -> Vector:
     return total + a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
-def convolve(stride: int, x: np.ndarray, filters: np.ndarray, how: Finish, threads: int) -> Launch:
-    n, h, w, c = how.out.shape
+def convolve(stride: int, x: np.ndarray, filters: np.ndarray, epilogue: Epilogue, threads: int) -> Launch:
+    n, h, w, c = epilogue.out.shape
     tasks = min(ceil_div(n * h * w * c, TASK * threads) * threads, n * h)
-    return _convolve(tasks, tasks, stride, x, filters, how)
+    return _convolve(tasks, tasks, stride, x, filters, epilogue)
 
 
 @kernel
-def _convolve(task: int, tasks: int, stride: int, x: Map, filters: Floats, how: Finish) -> None:
+def _convolve(task: int, tasks: int, stride: int, x: Map, filters: Floats, epilogue: Epilogue) -> None:
     """Some lines."""
-    out = how.out
+    out = epilogue.out
     for line in range(out.n * out.h * task // tasks, out.n * out.h * (task + 1) // tasks):
         n, y = line // out.h, line % out.h
         for c in range(0, x.c, LANES):
@@ -83,28 +83,28 @@ def _convolve(task: int, tasks: int, stride: int, x: Map, filters: Floats, how: 
             left = _inside(x, y * stride, _weights(_taps(filters, c, 0)))
             middle = _inside(x, y * stride, _weights(_taps(filters, c, 1)))
             right = _inside(x, y * stride, _weights(_taps(filters, c, 2)))
-            bias = bias_at(how, c, count)
+            bias = bias_at(epilogue, c, count)
             if stride == 1:
                 seen = _read(x, lines, 0, count)
                 this, following = _dot(bias, middle, seen), _dot(bias, left, seen)
                 for i in range(out.w):
                     seen = _read(x, lines, i + 1, count)
-                    store_some(target + i * out.pixel, rectify(how, _dot(this, right, seen)), count)
+                    store_some(target + i * out.pixel, rectify(epilogue, _dot(this, right, seen)), count)
                     this, following = _dot(following, middle, seen), _dot(bias, left, seen)
             else:
                 this = bias
                 for i in range(out.w):
                     this = _dot(this, middle, _read(x, lines, 2 * i, count))
                     seen = _read(x, lines, 2 * i + 1, count)
-                    store_some(target + i * out.pixel, rectify(how, _dot(this, right, seen)), count)
+                    store_some(target + i * out.pixel, rectify(epilogue, _dot(this, right, seen)), count)
                     this = _dot(bias, left, seen)
-        if has_second_visit(how):
-            finish_line(how, n, y, 0, out.w, 0, x.c)
+        if needs_extra_pass(epilogue):
+            apply_epilogue(epilogue, n, y, 0, out.w, 0, x.c)
 
 
-def gradient(stride: int, shares: Shares, x: np.ndarray, delta: np.ndarray, out: np.ndarray) -> Launch:
+def gradient(stride: int, partition: Partition, x: np.ndarray, delta: np.ndarray, out: np.ndarray) -> Launch:
     """`out` is (copy, panel, 9, NR)."""
-    return _gradient(shares.copies, shares.copies, stride, x, delta, out, out.strides[0] // 4)
+    return _gradient(partition.copies, partition.copies, stride, x, delta, out, out.strides[0] // 4)
 
 
 @scalar

@@ -15,11 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pydarknet.activations import Activation
-from pydarknet.backends.cpu.filters import Layout, Phase, Shares, share_of
-from pydarknet.backends.cpu.finish import Finish, bias_at, finish_line, has_second_visit
+from pydarknet.backends.cpu.epilogue import Epilogue, apply_epilogue, bias_at, needs_extra_pass
+from pydarknet.backends.cpu.filters import Layout, Partition, Phase, part_of
 from pydarknet.backends.cpu.kernel import Launch, Map, Task, as_row, ceil_div, kernel, offsets, pixel_at
 from pydarknet.backends.cpu.machine import L2, LANES, LINE, MR, NR
-from pydarknet.backends.cpu.tile import Sums, Walk, multiply, multiply_packed
+from pydarknet.backends.cpu.tile import OffsetTables, Sums, multiply, multiply_packed
 from pydarknet.backends.cpu.vector import is_given, load_some, prefetch, splat, store
 from pydarknet.jit import Floats, scalar, scalar_out_of_line
 
@@ -80,7 +80,7 @@ def _cut(out: np.ndarray, phase: Phase, pixels: int, pixel_stride: int, threads:
     )
 
 
-def _band_size(blocks: Blocks) -> int:
+def _padded_tile_size(blocks: Blocks) -> int:
     """With room for vectors that run past the end."""
     return (((blocks.lines - 1) * blocks.stride_y + blocks.span_y) * blocks.row // NR + 2) * NR
 
@@ -89,7 +89,7 @@ def _pixel_offsets(blocks: Blocks, row: int, pixel: int) -> np.ndarray:
     return offsets(np.arange(blocks.lines)[:, None] * row + np.arange(blocks.columns) * pixel)
 
 
-def _band_offsets(blocks: Blocks, phase: Phase, row: int, pixel: int) -> tuple[np.ndarray, np.ndarray]:
+def _padded_tile_offsets(blocks: Blocks, phase: Phase, row: int, pixel: int) -> tuple[np.ndarray, np.ndarray]:
     """Of each pixel's window, and of each tap within a window."""
     taps = [(dy - blocks.top) * row + (dx - blocks.left) * pixel for _, dy, dx in phase.taps]
     return _pixel_offsets(blocks, row * phase.stride_y, pixel * phase.stride_x), offsets(taps)
@@ -107,14 +107,16 @@ def _block(blocks: Blocks, number: int, out: Map) -> Block:
 
 
 @scalar_out_of_line
-def _copy_band(x: Map, first: int, channels: int, blocks: Blocks, block: Block, band: Floats) -> None:
+def _copy_padded_tile(
+    x: Map, first: int, channels: int, blocks: Blocks, block: Block, padded: Floats
+) -> None:
     """Copy some channels. A vector may spill past what it fills, but only onto what is written next."""
     top, left = block.y * blocks.stride_y + blocks.top, block.x * blocks.stride_x + blocks.left
     width = (block.columns - 1) * blocks.stride_x + blocks.span_x
     for i in range((block.lines - 1) * blocks.stride_y + blocks.span_y):
         start = min(max(-left, 0), width)
         end = max(min(x.w - left, width), start) if 0 <= top + i < x.h else start
-        source, line = pixel_at(x, block.n, top + i, left + start) + first, band + i * blocks.row
+        source, line = pixel_at(x, block.n, top + i, left + start) + first, padded + i * blocks.row
         for j in range(0, start * blocks.pixel, LANES):
             store(line + j, splat(0))
         runs, length = end - start, channels
@@ -131,13 +133,13 @@ def _copy_band(x: Map, first: int, channels: int, blocks: Blocks, block: Block, 
 
 
 def convolve(
-    layout: Layout, phase: Phase, x: np.ndarray, filters: np.ndarray, how: Finish, threads: int
+    layout: Layout, phase: Phase, x: np.ndarray, filters: np.ndarray, epilogue: Epilogue, threads: int
 ) -> Launch:
     """One phase of one group. `filters` is (panel, depth, NR)."""
-    out, addend = how.out, how.addend
+    out, residual = epilogue.out, epilogue.residual
     in_place = _is_pointwise(phase, x, out) and not layout.depthwise
     if in_place:
-        x, addend, out = as_row(x), as_row(addend), as_row(out)
+        x, residual, out = as_row(x), as_row(residual), as_row(out)
 
     channels, depth = x.shape[3], filters.shape[1]
     pixel_stride = ceil_div(channels, LANES) * LANES if layout.depthwise else channels
@@ -147,20 +149,22 @@ def convolve(
     blocks = _cut(out, phase, pixels, 0 if in_place else pixel_stride, threads)
 
     strides = (0, x.strides[2] // 4) if in_place else (blocks.row, blocks.pixel)
-    rows, taps = _band_offsets(blocks, phase, *strides)
+    rows, taps = _padded_tile_offsets(blocks, phase, *strides)
     places = _pixel_offsets(blocks, out.strides[1] // 4, out.strides[2] // 4)
-    walk = Walk(rows, offsets(taps[:, None] + np.arange(layout.inputs)), places, layout.depthwise)
+    tables = OffsetTables(rows, offsets(taps[:, None] + np.arange(layout.inputs)), places, layout.depthwise)
     panels = min(ceil_div(TASK, len(rows) * max(depth, 1) * NR), layout.panels)
     if filters.size <= min(L2 // 8, x.size):
         panels = layout.panels
     tasks = len(out) * blocks.down * blocks.across * ceil_div(layout.panels, panels)
-    arguments = x, blocks, walk, depth, filters, filters.strides[0] // 4, panels
+    arguments = x, blocks, tables, depth, filters, filters.strides[0] // 4, panels
     start_from = None
-    is_plain_sum = how.biases is None and how.slope == 1 and how.activation == Activation.LINEAR
-    if is_plain_sum and addend is not None and addend.strides == out.strides:
-        start_from, addend = addend, None
-    how = how._replace(addend=addend, out=out)
-    return _convolve(tasks, *arguments, how, start_from, scratch=NR + _band_size(blocks))
+    is_plain_sum = (
+        epilogue.biases is None and epilogue.slope == 1 and epilogue.activation == Activation.LINEAR
+    )
+    if is_plain_sum and residual is not None and residual.strides == out.strides:
+        start_from, residual = residual, None
+    epilogue = epilogue._replace(residual=residual, out=out)
+    return _convolve(tasks, *arguments, epilogue, start_from, scratch=NR + _padded_tile_size(blocks))
 
 
 @kernel
@@ -168,38 +172,38 @@ def _convolve(
     task: Task,
     x: Map,
     blocks: Blocks,
-    walk: Walk,
+    tables: OffsetTables,
     depth: int,
     filters: Floats,
     panel_step: int,
     panels: int,
-    how: Finish,
+    epilogue: Epilogue,
     start_from: Map,
 ) -> None:
     """Some panels of one block."""
-    parts = (how.out.c - 1) // (panels * NR) + 1
-    block, first = _block(blocks, task.number // parts, how.out), task.number % parts * panels * NR
-    biases, band = task.scratch, task.scratch + NR
+    parts = (epilogue.out.c - 1) // (panels * NR) + 1
+    block, first = _block(blocks, task.number // parts, epilogue.out), task.number % parts * panels * NR
+    biases, padded = task.scratch, task.scratch + NR
     if blocks.pixel == 0:
-        band = pixel_at(x, block.n, block.y, block.x)
+        padded = pixel_at(x, block.n, block.y, block.x)
     elif task.previous // parts != task.number // parts:
-        _copy_band(x, 0, x.c, blocks, block, band)
+        _copy_padded_tile(x, 0, x.c, blocks, block, padded)
 
-    out, end = pixel_at(how.out, block.n, block.y, block.x), min(first + panels * NR, how.out.c)
+    out, end = pixel_at(epilogue.out, block.n, block.y, block.x), min(first + panels * NR, epilogue.out.c)
     pixels = block.lines * block.columns
     for start in range(0, pixels, STRIP):
-        strip = Walk(walk.rows + start, walk.steps, walk.places + start, walk.lanewise, NR)
+        strip = OffsetTables(tables.rows + start, tables.steps, tables.places + start, tables.lanewise, NR)
         for column in range(first, end, NR):
             width, panel = min(NR, end - column), filters + column // NR * panel_step
             for j in range(0, NR, LANES):
-                store(biases + j, bias_at(how, column + j, width - j))
-            sums, source = Sums(biases, 0, out + column, how.slope), band + column * walk.lanewise
+                store(biases + j, bias_at(epilogue, column + j, width - j))
+            sums, source = Sums(biases, 0, out + column, epilogue.slope), padded + column * tables.lanewise
             if is_given(start_from.data):
                 sums = Sums(pixel_at(start_from, block.n, block.y, block.x) + column, 1, out + column, 1.0)
             multiply(sums, source, strip, panel, min(STRIP, pixels - start), width, depth)
-    if has_second_visit(how):
+    if needs_extra_pass(epilogue):
         for y in range(block.y, block.y + block.lines):
-            finish_line(how, block.n, y, block.x, block.columns, first, end)
+            apply_epilogue(epilogue, block.n, y, block.x, block.columns, first, end)
 
 
 def _is_narrow(pixel_stride: int) -> bool:
@@ -208,29 +212,31 @@ def _is_narrow(pixel_stride: int) -> bool:
 
 
 def gradient(
-    layout: Layout, phase: Phase, shares: Shares, x: np.ndarray, delta: np.ndarray, out: np.ndarray
+    layout: Layout, phase: Phase, partition: Partition, x: np.ndarray, delta: np.ndarray, out: np.ndarray
 ) -> Launch:
     """One group. `out` is (copy, panel, depth, NR), and delta's lines follow one another."""
     pointwise = _is_pointwise(phase, x, delta)
     if pointwise:
         x, delta = as_row(x), as_row(delta)
-    channels = x.shape[3] if layout.depthwise else shares.channels
+    channels = x.shape[3] if layout.depthwise else partition.channels
     pixel_stride = ceil_div(channels, LANES) * LANES if layout.depthwise else channels
     if pixel_stride * phase.stride_x % (4 * LINE) == 0:  # a channel's pixels would crowd into few cache sets
         pixel_stride += LINE
     pixels = min(max(L2 // 4 // (pixel_stride * phase.stride_y * phase.stride_x), 96), 256)
     x_step, delta_step = x.strides[2] // 4, delta.strides[2] // 4
     in_place = pointwise and not layout.depthwise and _is_narrow(x_step)
-    blocks = _cut(delta, phase, pixels, 0 if in_place else pixel_stride, shares.copies)
+    blocks = _cut(delta, phase, pixels, 0 if in_place else pixel_stride, partition.copies)
 
-    steps, taps = _band_offsets(blocks, phase, *((0, x_step) if in_place else (blocks.row, blocks.pixel)))
+    steps, taps = _padded_tile_offsets(
+        blocks, phase, *((0, x_step) if in_place else (blocks.row, blocks.pixel))
+    )
     # Channels that share a cache line take each tap together, so that a tile of rows reads few lines.
-    channel = np.arange(shares.channels).reshape(-1, 1, math.gcd(LINE, shares.channels, layout.inputs))
+    channel = np.arange(partition.channels).reshape(-1, 1, math.gcd(LINE, partition.channels, layout.inputs))
     rows, places = channel + taps[:, None], (channel * layout.taps + np.arange(layout.taps)[:, None]) * NR
     b_step = delta_step if _is_narrow(delta_step) else NR
-    walk = Walk(offsets(rows), steps, offsets(places), layout.depthwise, b_step)
-    arguments = x, delta, blocks, walk, layout.taps, shares, out, out.strides[0] // 4
-    return _gradient(shares.tasks, *arguments, scratch=len(steps) * NR + _band_size(blocks))
+    tables = OffsetTables(offsets(rows), steps, offsets(places), layout.depthwise, b_step)
+    arguments = x, delta, blocks, tables, layout.taps, partition, out, out.strides[0] // 4
+    return _gradient(partition.tasks, *arguments, scratch=len(steps) * NR + _padded_tile_size(blocks))
 
 
 @kernel
@@ -239,28 +245,28 @@ def _gradient(
     x: Map,
     delta: Map,
     blocks: Blocks,
-    walk: Walk,
+    tables: OffsetTables,
     taps: int,
-    shares: Shares,
+    partition: Partition,
     out: Floats,
     copy_step: int,
 ) -> None:
     """Some input channels and panels of one copy, summed over that copy's blocks."""
-    copy, channel, first = share_of(shares, task.number)
-    inputs = 1 if walk.lanewise else x.c
-    channels = min(shares.channels, inputs - channel)
-    panel, band = task.scratch, task.scratch + blocks.lines * blocks.columns * NR
+    copy, channel, first = part_of(partition, task.number)
+    inputs = 1 if tables.lanewise else x.c
+    channels = min(partition.channels, inputs - channel)
+    panel, padded = task.scratch, task.scratch + blocks.lines * blocks.columns * NR
     count = x.n * blocks.down * blocks.across
-    for number in range(count * copy // shares.copies, count * (copy + 1) // shares.copies):
+    for number in range(count * copy // partition.copies, count * (copy + 1) // partition.copies):
         block = _block(blocks, number, delta)
         if blocks.pixel == 0:
-            band = pixel_at(x, block.n, block.y, block.x) + channel
+            padded = pixel_at(x, block.n, block.y, block.x) + channel
         else:
-            _copy_band(x, channel, x.c if walk.lanewise else channels, blocks, block, band)
+            _copy_padded_tile(x, channel, x.c if tables.lanewise else channels, blocks, block, padded)
         pixels = block.lines * block.columns
-        for column in range(first, min(first + shares.panels * NR, delta.c), NR):
+        for column in range(first, min(first + partition.panels * NR, delta.c), NR):
             width, b = min(NR, delta.c - column), pixel_at(delta, block.n, block.y, block.x) + column
-            if walk.b_step != delta.pixel:
+            if tables.b_step != delta.pixel:
                 for p in range(pixels):
                     prefetch(b + (p * delta.pixel + NR))
                     for j in range(0, NR, LANES):
@@ -268,5 +274,5 @@ def _gradient(
                 b = panel
             sums = out + (copy * copy_step + (column * inputs + channel * NR) * taps)
             multiply_packed(
-                sums, band + column * walk.lanewise, walk, b, channels * taps, width, pixels, True
+                sums, padded + column * tables.lanewise, tables, b, channels * taps, width, pixels, True
             )

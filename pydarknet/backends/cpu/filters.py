@@ -68,7 +68,7 @@ class Phase(NamedTuple):
 def phases(window: Window, backward: bool) -> Iterator[Phase]:
     """Forward there is one. Backward, each position within a stride sees its own few taps."""
     strides = window.stride_y, window.stride_x
-    reach = [k * window.dilation - window.lead for k in range(window.size)]
+    reach = [k * window.dilation - window.pad_before for k in range(window.size)]
     taps = [(ky * window.size + kx, dy, dx) for ky, dy in enumerate(reach) for kx, dx in enumerate(reach)]
     if not backward:
         yield Phase(0, 0, 1, 1, *strides, taps)
@@ -160,7 +160,7 @@ def _collect(
             panel[i] = 0
 
 
-class Shares(NamedTuple):
+class Partition(NamedTuple):
     """How tasks divide a gradient: by input channels, by panels, and by pixels into separate copies."""
 
     channels: int  # in one task
@@ -170,7 +170,7 @@ class Shares(NamedTuple):
     copies: int
 
     @classmethod
-    def of(cls, layout: Layout, threads: int) -> "Shares":
+    def of(cls, layout: Layout, threads: int) -> "Partition":
         """Tasks redo the preparation of their inputs, so they are as large as cache and threads allow."""
         wanted, size = 4 * threads if threads > 1 else 1, layout.inputs * layout.taps * layout.panels * NR
         most_copies = max(2**21 // size, 1)
@@ -194,8 +194,8 @@ class Shares(NamedTuple):
 
 
 @scalar
-def share_of(shares: Shares, task: int) -> tuple[int, int, int]:
+def part_of(partition: Partition, task: int) -> tuple[int, int, int]:
     """A task's copy, first input channel and first output channel."""
-    rest, panel_part = task // shares.panel_parts, task % shares.panel_parts
-    channel_part, copy = rest % shares.channel_parts, rest // shares.channel_parts
-    return copy, channel_part * shares.channels, panel_part * shares.panels * NR
+    rest, panel_part = task // partition.panel_parts, task % partition.panel_parts
+    channel_part, copy = rest % partition.channel_parts, rest // partition.channel_parts
+    return copy, channel_part * partition.channels, panel_part * partition.panels * NR

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pydarknet.activations import Activation, activate, activate_backward
-from pydarknet.backends.cpu.finish import specialise
+from pydarknet.backends.cpu.epilogue import specialise
 from pydarknet.backends.cpu.kernel import Launch, Map, as_row, ceil_div, kernel
 from pydarknet.backends.cpu.machine import LANES
 from pydarknet.backends.cpu.vector import (
@@ -30,7 +30,7 @@ from pydarknet.jit import Floats, scalar, sqrt, where
 CHUNK = 2**14  # floats that are worth a task
 MOST_CHUNKS = 64  # in a subdivision
 RUN = 2**11  # floats that the inner loops cover before they move down
-SLOPE, TILT, OFFSET = range(3)  # backward, out = slope·delta + tilt·(x − mean) + offset
+BY_DELTA, BY_INPUT, OFFSET = range(3)  # backward, out = by_delta·delta + by_input·(x − mean) + offset
 
 
 class Chunks(NamedTuple):
@@ -141,7 +141,7 @@ def statistics(
     x: np.ndarray,
     scales: Floats,
     biases: Floats,
-    shares: Floats,
+    rolling_weights: Floats,
     sums: Floats,
     terms: Floats,
 ) -> list[Launch]:
@@ -157,7 +157,7 @@ def statistics(
             parts,
             scales,
             biases,
-            shares,
+            rolling_weights,
             sums,
             terms,
         ),
@@ -192,7 +192,7 @@ def _terms(
     parts: Floats,
     scales: Floats,
     biases: Floats,
-    shares: Floats,
+    rolling_weights: Floats,
     sums: Floats,
     terms: Floats,
 ) -> None:
@@ -209,26 +209,26 @@ def _terms(
         _set_term(terms, chunks, group, GAIN, c, gain)
         _set_term(terms, chunks, group, SHIFT, c, load_some(biases + c, count) - mean * gain)
         if is_given(sums):
-            _add_to(sums + c, shares[group] * mean, count)
-            _add_to(sums + (x.c + c), shares[group] * variance, count)
+            _add_to(sums + c, rolling_weights[group] * mean, count)
+            _add_to(sums + (x.c + c), rolling_weights[group] * variance, count)
 
 
-def forward(activation: int, x: np.ndarray, terms: Floats, addend: Floats, out: np.ndarray) -> Launch:
+def forward(activation: int, x: np.ndarray, terms: Floats, residual: Floats, out: np.ndarray) -> Launch:
     terms = _identity(x.shape[3]) if terms is None else terms
     chunks = Chunks.of(x, len(terms))
-    return _forward(chunks.tasks, chunks, activation, as_row(x), terms, as_row(addend), as_row(out))
+    return _forward(chunks.tasks, chunks, activation, as_row(x), terms, as_row(residual), as_row(out))
 
 
 @kernel
 def _forward(
-    task: int, chunks: Chunks, activation: int, x: Map, terms: Floats, addend: Map, out: Map
+    task: int, chunks: Chunks, activation: int, x: Map, terms: Floats, residual: Map, out: Map
 ) -> None:
-    specialise(_forward_chunk, activation, (task, chunks, x, terms, addend, out))
+    specialise(_forward_chunk, activation, (task, chunks, x, terms, residual, out))
 
 
 @scalar
 def _forward_chunk(
-    activation: int, task: int, chunks: Chunks, x: Map, terms: Floats, addend: Map, out: Map
+    activation: int, task: int, chunks: Chunks, x: Map, terms: Floats, residual: Map, out: Map
 ) -> None:
     group, first, end = _chunk(chunks, task)
     for start in range(first, end, chunks.run):
@@ -236,8 +236,8 @@ def _forward_chunk(
             gain, shift = _term(terms, chunks, group, GAIN, c), _term(terms, chunks, group, SHIFT, c)
             for p in range(start, min(start + chunks.run, end)):
                 value = activate(activation, _read(x, chunks, p, c) * gain + shift)
-                if is_given(addend.data):
-                    value += _read(addend, chunks, p, c)
+                if is_given(residual.data):
+                    value += _read(residual, chunks, p, c)
                 _write(out, chunks, p, c, value)
 
 
@@ -256,21 +256,23 @@ def backward(
     out: np.ndarray,
 ) -> list[Launch]:
     chunks = Chunks.of(x, len(terms))
-    parts, line = chunks.new_parts(), np.zeros_like(terms)
+    parts, factors = chunks.new_parts(), np.zeros_like(terms)
     seen = chunks, activation, as_row(x), as_row(delta), terms
     gradients = scale_gradient, bias_gradient
     return [
         _delta_moments(chunks.tasks, *seen, parts),
-        _delta_terms(chunks.padded // LANES, chunks, Norm.of(norm), parts, terms, scales, *gradients, line),
-        _backward(chunks.tasks, *seen, line, as_row(out)),
+        _delta_terms(
+            chunks.padded // LANES, chunks, Norm.of(norm), parts, terms, scales, *gradients, factors
+        ),
+        _backward(chunks.tasks, *seen, factors, as_row(out)),
     ]
 
 
 def activation_backward(activation: int, x: np.ndarray, delta: np.ndarray, out: np.ndarray) -> Launch:
     chunks, terms = Chunks.of(x, 1), _identity(x.shape[3])
-    line = np.zeros_like(terms)
-    line[0, SLOPE] = 1
-    return _backward(chunks.tasks, chunks, activation, as_row(x), as_row(delta), terms, line, as_row(out))
+    factors = np.zeros_like(terms)
+    factors[0, BY_DELTA] = 1
+    return _backward(chunks.tasks, chunks, activation, as_row(x), as_row(delta), terms, factors, as_row(out))
 
 
 def bias_gradient(delta: np.ndarray, gradient: Floats) -> list[Launch]:
@@ -320,9 +322,9 @@ def _delta_terms(
     scales: Floats,
     scale_gradient: Floats,
     bias_gradient: Floats,
-    line: Floats,
+    factors: Floats,
 ) -> None:
-    """One vector of channels: the gradients and, given scales, the line that `_backward` applies."""
+    """One vector of channels: the gradients and, given scales, the factors that `_backward` applies."""
     c, count = task * LANES, chunks.channels - task * LANES
     for group in range(chunks.groups):
         total, moment = _sum_parts(parts, chunks, group, c)
@@ -331,31 +333,34 @@ def _delta_terms(
             variance = _term(terms, chunks, group, VARIANCE, c)
             _add_to(scale_gradient + c, moment / (sqrt(variance + norm.inside) + norm.outside), count)
             padded = variance + norm.backward_inside
-            slope = load_some(scales + c, count) / sqrt(padded)
-            _set_term(line, chunks, group, SLOPE, c, slope)
-            _set_term(line, chunks, group, TILT, c, -slope * moment / (padded * chunks.pixels))
-            _set_term(line, chunks, group, OFFSET, c, -slope * total / chunks.pixels)
+            by_delta = load_some(scales + c, count) / sqrt(padded)
+            _set_term(factors, chunks, group, BY_DELTA, c, by_delta)
+            _set_term(factors, chunks, group, BY_INPUT, c, -by_delta * moment / (padded * chunks.pixels))
+            _set_term(factors, chunks, group, OFFSET, c, -by_delta * total / chunks.pixels)
 
 
 @kernel
 def _backward(
-    task: int, chunks: Chunks, activation: int, x: Map, delta: Map, terms: Floats, line: Floats, out: Map
+    task: int, chunks: Chunks, activation: int, x: Map, delta: Map, terms: Floats, factors: Floats, out: Map
 ) -> None:
-    specialise(_backward_chunk, activation, (task, chunks, x, delta, terms, line, out))
+    specialise(_backward_chunk, activation, (task, chunks, x, delta, terms, factors, out))
 
 
 @scalar
 def _backward_chunk(
-    activation: int, task: int, chunks: Chunks, x: Map, delta: Map, terms: Floats, line: Floats, out: Map
+    activation: int, task: int, chunks: Chunks, x: Map, delta: Map, terms: Floats, factors: Floats, out: Map
 ) -> None:
     group, first, end = _chunk(chunks, task)
     for start in range(first, end, chunks.run):
         for c in range(0, x.c, LANES):
             gain, shift = _term(terms, chunks, group, GAIN, c), _term(terms, chunks, group, SHIFT, c)
-            mean, slope = _term(terms, chunks, group, MEAN, c), _term(line, chunks, group, SLOPE, c)
-            tilt, offset = _term(line, chunks, group, TILT, c), _term(line, chunks, group, OFFSET, c)
+            mean, by_delta = _term(terms, chunks, group, MEAN, c), _term(factors, chunks, group, BY_DELTA, c)
+            by_input, offset = (
+                _term(factors, chunks, group, BY_INPUT, c),
+                _term(factors, chunks, group, OFFSET, c),
+            )
             for p in range(start, min(start + chunks.run, end)):
                 value = _read(x, chunks, p, c)
                 arriving = _read(delta, chunks, p, c)
                 d = activate_backward(activation, value * gain + shift, arriving)
-                _write(out, chunks, p, c, slope * d + (tilt * (value - mean) + offset))
+                _write(out, chunks, p, c, by_delta * d + (by_input * (value - mean) + offset))

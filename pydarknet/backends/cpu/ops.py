@@ -9,8 +9,8 @@ import numpy as np
 
 from pydarknet.activations import Activation
 from pydarknet.backends.cpu import depthwise, direct, filters, machine, norm, pointwise, pool, winograd
-from pydarknet.backends.cpu.filters import Layout, Shares, phases
-from pydarknet.backends.cpu.finish import Finish
+from pydarknet.backends.cpu.epilogue import Epilogue
+from pydarknet.backends.cpu.filters import Layout, Partition, phases
 from pydarknet.backends.cpu.kernel import Launch, kernel
 from pydarknet.backends.cpu.program import Program, Team, aligned_zeros
 from pydarknet.backends.geometry import Convolution
@@ -78,7 +78,7 @@ class CpuOps(Ops):
 
     def new_gradient(self, conv: Convolution) -> Array:
         layout = Layout.of(conv)
-        return self.zeros((Shares.of(layout, self.threads).copies, *layout.shape))
+        return self.zeros((Partition.of(layout, self.threads).copies, *layout.shape))
 
     def _launches(self, call: Call) -> Sequence[Launch]:
         made = self.launchers[call[0]](*call[1])
@@ -98,15 +98,15 @@ class CpuOps(Ops):
         packed: Array,
         biases: Array,
         activation: int,
-        addend: Array,
+        residual: Array,
         out: Array,
     ) -> Iterator[Launch]:
-        return self._convolve(conv, False, x, packed, biases, activation, addend, out)
+        return self._convolve(conv, False, x, packed, biases, activation, residual, out)
 
     def _conv_backward(
-        self, conv: Convolution, delta: Array, packed: Array, addend: Array, out: Array
+        self, conv: Convolution, delta: Array, packed: Array, residual: Array, out: Array
     ) -> Iterator[Launch]:
-        return self._convolve(conv, True, delta, packed, None, Activation.LINEAR, addend, out)
+        return self._convolve(conv, True, delta, packed, None, Activation.LINEAR, residual, out)
 
     def _convolve(
         self,
@@ -116,42 +116,49 @@ class CpuOps(Ops):
         packed: Array,
         biases: Array,
         activation: int,
-        addend: Array,
+        residual: Array,
         out: Array,
     ) -> Iterator[Launch]:
         layout = Layout.of(conv, backward)
-        groups = zip(packed, *(_by_group(layout, array) for array in (x, biases, addend, out)), strict=True)
-        for panels, x, biases, addend, out in groups:
+        groups = zip(packed, *(_by_group(layout, array) for array in (x, biases, residual, out)), strict=True)
+        for panels, x, biases, residual, out in groups:
             if layout.winograd:
-                lead = 2 - conv.window.lead if backward else conv.window.lead
+                pad_before = 2 - conv.window.pad_before if backward else conv.window.pad_before
                 yield winograd.convolve(
-                    layout, lead, x, panels, Finish.of(biases, activation, addend, out), self.threads
+                    layout,
+                    pad_before,
+                    x,
+                    panels,
+                    Epilogue.of(biases, activation, residual, out),
+                    self.threads,
                 )
                 continue
             if layout.depthwise and depthwise.slides(conv.window, backward):
-                how = Finish.of(biases, activation, addend, out)
-                yield depthwise.convolve(conv.window.stride_x, x, panels, how, self.threads)
+                epilogue = Epilogue.of(biases, activation, residual, out)
+                yield depthwise.convolve(conv.window.stride_x, x, panels, epilogue, self.threads)
                 continue
             for phase in phases(conv.window, backward):
                 depth = len(phase.taps) * layout.inputs
                 own, panels = panels[:, :depth], panels[:, depth:]
                 part = np.s_[:, phase.y :: phase.step_y, phase.x :: phase.step_x]
-                how = Finish.of(biases, activation, None if addend is None else addend[part], out[part])
+                epilogue = Epilogue.of(
+                    biases, activation, None if residual is None else residual[part], out[part]
+                )
                 if out[part].size:
-                    yield direct.convolve(layout, phase, x, own, how, self.threads)
+                    yield direct.convolve(layout, phase, x, own, epilogue, self.threads)
 
     def _conv_gradient(self, conv: Convolution, x: Array, delta: Array, gradient: Array) -> Iterator[Launch]:
         layout, (phase,) = Layout.of(conv), phases(conv.window, False)
-        shares = Shares.of(layout, self.threads)
+        partition = Partition.of(layout, self.threads)
         for arrays in zip(
             _by_group(layout, x), _by_group(layout, delta), gradient.swapaxes(0, 1), strict=True
         ):
             if layout.winograd:
-                yield winograd.gradient(conv.window.lead, shares, *arrays)
+                yield winograd.gradient(conv.window.pad_before, partition, *arrays)
             elif layout.depthwise and depthwise.slides(conv.window):
-                yield depthwise.gradient(conv.window.stride_x, shares, *arrays)
+                yield depthwise.gradient(conv.window.stride_x, partition, *arrays)
             else:
-                yield direct.gradient(layout, phase, shares, *arrays)
+                yield direct.gradient(layout, phase, partition, *arrays)
 
 
 def _by_group(layout: Layout, array: Array) -> list[Array]:

@@ -12,31 +12,31 @@ from pydarknet.jit import Floats, Ints
 CHUNK = 2**14  # parameters in a task
 
 
-def combine(alpha: float, x: Floats, beta: float, addend: Floats, out: np.ndarray) -> Launch:
+def combine(alpha: float, x: Floats, beta: float, residual: Floats, out: np.ndarray) -> Launch:
     out = out[(None,) * (4 - out.ndim)]
-    x, addend = (None if array is None else np.broadcast_to(array, out.shape) for array in (x, addend))
-    return _combine(out.shape[0] * out.shape[1], alpha, x, beta, addend, out)
+    x, residual = (None if array is None else np.broadcast_to(array, out.shape) for array in (x, residual))
+    return _combine(out.shape[0] * out.shape[1], alpha, x, beta, residual, out)
 
 
 @kernel
-def _combine(task: int, alpha: float, x: Map, beta: float, addend: Map, out: Map) -> None:
+def _combine(task: int, alpha: float, x: Map, beta: float, residual: Map, out: Map) -> None:
     """One line."""
     n, y = task // out.h, task % out.h
     for column in range(out.w):
         for c in range(0, out.c, LANES):
             value = alpha * load_some(pixel_at(x, n, y, column) + c, out.c - c)
-            if is_given(addend.data):
-                value += beta * load_some(pixel_at(addend, n, y, column) + c, out.c - c)
+            if is_given(residual.data):
+                value += beta * load_some(pixel_at(residual, n, y, column) + c, out.c - c)
             store_some(pixel_at(out, n, y, column) + c, value, out.c - c)
 
 
-def multiply(x: np.ndarray, factors: np.ndarray, addend: Floats, out: np.ndarray) -> Launch:
+def multiply(x: np.ndarray, factors: np.ndarray, residual: Floats, out: np.ndarray) -> Launch:
     factors = np.broadcast_to(factors, (*out.shape[:3], factors.shape[3]))
-    return _multiply(out.shape[0] * out.shape[1], x, factors, addend, out)
+    return _multiply(out.shape[0] * out.shape[1], x, factors, residual, out)
 
 
 @kernel
-def _multiply(task: int, x: Map, factors: Map, addend: Map, out: Map) -> None:
+def _multiply(task: int, x: Map, factors: Map, residual: Map, out: Map) -> None:
     """One line. `factors` has a channel for each of x's, or one for all."""
     n, y = task // out.h, task % out.h
     for column in range(out.w):
@@ -44,8 +44,8 @@ def _multiply(task: int, x: Map, factors: Map, addend: Map, out: Map) -> None:
         for c in range(0, out.c, LANES):
             value = load_some(pixel_at(x, n, y, column) + c, out.c - c)
             value *= load_some(own + c, out.c - c) if factors.c > 1 else splat(own[0])
-            if is_given(addend.data):
-                value += load_some(pixel_at(addend, n, y, column) + c, out.c - c)
+            if is_given(residual.data):
+                value += load_some(pixel_at(residual, n, y, column) + c, out.c - c)
             store_some(pixel_at(out, n, y, column) + c, value, out.c - c)
 
 

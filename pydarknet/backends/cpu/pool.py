@@ -17,75 +17,78 @@ class Pool(NamedTuple):
     size: int
     stride_y: int
     stride_x: int
-    lead: int
+    pad_before: int
 
     @classmethod
     def of(cls, window: Window) -> "Pool":
-        return cls(window.size, window.stride_y, window.stride_x, window.lead)
+        return cls(window.size, window.stride_y, window.stride_x, window.pad_before)
 
 
-def forward(window: Window, x: np.ndarray, winners: Floats, out: np.ndarray) -> Launch:
-    return _forward(out.shape[0] * out.shape[1], Pool.of(window), x, winners, out)
+def forward(window: Window, x: np.ndarray, argmax: Floats, out: np.ndarray) -> Launch:
+    return _forward(out.shape[0] * out.shape[1], Pool.of(window), x, argmax, out)
 
 
 @kernel
-def _forward(task: int, pool: Pool, x: Map, winners: Map, out: Map) -> None:
+def _forward(task: int, pool: Pool, x: Map, argmax: Map, out: Map) -> None:
     n, y = task // out.h, task % out.h
-    top = y * pool.stride_y - pool.lead
+    top = y * pool.stride_y - pool.pad_before
     rows = max(-top, 0), min(pool.size, x.h - top)
     for j in range(out.w):
-        left = j * pool.stride_x - pool.lead
+        left = j * pool.stride_x - pool.pad_before
         columns = max(-left, 0), min(pool.size, x.w - left)
-        places = pixel_at(x, n, top, left), pixel_at(winners, n, y, j), pixel_at(out, n, y, j)
+        places = pixel_at(x, n, top, left), pixel_at(argmax, n, y, j), pixel_at(out, n, y, j)
         if rows == (0, 2) and columns == (0, 2):  # the usual window, with its loops unrolled
-            _pool_pixel(pool, x, is_given(winners.data), places, (0, 2), (0, 2))
+            _pool_pixel(pool, x, is_given(argmax.data), places, (0, 2), (0, 2))
         else:
-            _pool_pixel(pool, x, is_given(winners.data), places, rows, columns)
+            _pool_pixel(pool, x, is_given(argmax.data), places, rows, columns)
 
 
 @scalar
-def _pool_pixel(pool: Pool, x: Map, wants_winners: bool, places: Any, rows: Any, columns: Any) -> None:
-    window, winners, out = places
+def _pool_pixel(pool: Pool, x: Map, wants_argmax: bool, places: Any, rows: Any, columns: Any) -> None:
+    window, argmax, out = places
     for c in range(0, x.c, LANES):
         best, winner = splat(LOWEST), splat(0)
         for ky in range(rows[0], rows[1]):
             for kx in range(columns[0], columns[1]):
                 value = load_some(window + (ky * x.row + kx * x.pixel + c), x.c - c)
-                if wants_winners:
+                if wants_argmax:
                     winner = where(value > best, ky * pool.size + kx, winner)
                 best = where(value > best, value, best)
         store_some(out + c, best, x.c - c)
-        if wants_winners:
-            store_some(winners + c, winner, x.c - c)
+        if wants_argmax:
+            store_some(argmax + c, winner, x.c - c)
 
 
 def backward(
-    window: Window, winners: np.ndarray, delta: np.ndarray, addend: Floats, out: np.ndarray
+    window: Window, argmax: np.ndarray, delta: np.ndarray, residual: Floats, out: np.ndarray
 ) -> Launch:
-    return _backward(out.shape[0] * out.shape[1], Pool.of(window), winners, delta, addend, out)
+    return _backward(out.shape[0] * out.shape[1], Pool.of(window), argmax, delta, residual, out)
 
 
 @kernel
-def _backward(task: int, pool: Pool, winners: Map, delta: Map, addend: Map, out: Map) -> None:
+def _backward(task: int, pool: Pool, argmax: Map, delta: Map, residual: Map, out: Map) -> None:
     """Each tap that sees this line hands it the deltas of the windows where that tap won."""
     n, y = task // out.h, task % out.h
     for j in range(out.w):
         for c in range(0, out.c, LANES):
             before = (
-                load_some(pixel_at(addend, n, y, j) + c, out.c - c) if is_given(addend.data) else splat(0)
+                load_some(pixel_at(residual, n, y, j) + c, out.c - c) if is_given(residual.data) else splat(0)
             )
             store_some(pixel_at(out, n, y, j) + c, before, out.c - c)
-    first_i = max((y + pool.lead - pool.size) // pool.stride_y + 1, 0)
-    for i in range(first_i, min((y + pool.lead) // pool.stride_y + 1, delta.h)):
+    first_i = max((y + pool.pad_before - pool.size) // pool.stride_y + 1, 0)
+    for i in range(first_i, min((y + pool.pad_before) // pool.stride_y + 1, delta.h)):
         for kx in range(pool.size):
-            tap, shift = splat((y + pool.lead - i * pool.stride_y) * pool.size + kx), kx - pool.lead
+            tap, shift = (
+                splat((y + pool.pad_before - i * pool.stride_y) * pool.size + kx),
+                kx - pool.pad_before,
+            )
             first_j, end_j = (
                 max(-(shift // pool.stride_x), 0),
                 min((out.w - 1 - shift) // pool.stride_x + 1, delta.w),
             )
             for c in range(0, out.c, LANES):
                 for j in range(first_j, end_j):
-                    won = load_some(pixel_at(winners, n, i, j) + c, out.c - c) == tap
+                    won = load_some(pixel_at(argmax, n, i, j) + c, out.c - c) == tap
                     share = where(won, load_some(pixel_at(delta, n, i, j) + c, out.c - c), 0.0)
                     place = pixel_at(out, n, y, j * pool.stride_x + shift) + c
                     store_some(place, load_some(place, out.c - c) + share, out.c - c)

@@ -28,7 +28,7 @@ from pydarknet.jit import Floats, Ints, scalar
 I64 = ir.IntType(64)
 
 
-class Walk(NamedTuple):
+class OffsetTables(NamedTuple):
     """How a product addresses its operands."""
 
     rows: Ints
@@ -47,14 +47,16 @@ class Sums(NamedTuple):
 
 @scalar
 def multiply_packed(
-    c: Floats, a: Floats, walk: Walk, b: Floats, height: int, width: int, depth: int, add: bool
+    c: Floats, a: Floats, tables: OffsetTables, b: Floats, height: int, width: int, depth: int, add: bool
 ) -> None:
     """Overwrite c, which is (height, NR), or `add` to it. Whole vectors are written."""
-    multiply(Sums(c, 1 if add else -1, c, 1.0), a, walk, b, height, (width + LANES - 1) & -LANES, depth)
+    multiply(Sums(c, 1 if add else -1, c, 1.0), a, tables, b, height, (width + LANES - 1) & -LANES, depth)
 
 
 @scalar
-def multiply(sums: Sums, a: Floats, walk: Walk, b: Floats, height: int, width: int, depth: int) -> None:
+def multiply(
+    sums: Sums, a: Floats, tables: OffsetTables, b: Floats, height: int, width: int, depth: int
+) -> None:
     """Whole tiles of MR rows, and then the rest in up to two smaller ones: 4 + 4 beats 6 + 2."""
     vectors = (width + LANES - 1) // LANES
     r = 0
@@ -62,12 +64,12 @@ def multiply(sums: Sums, a: Floats, walk: Walk, b: Floats, height: int, width: i
         left = height - r
         rows = MR if left >= 2 * MR - 1 else left if left <= MR else left // 2
         tiles = max((left + 1) // MR - 1, 1) if left % MR else left // MR
-        variant = (walk.lanewise * NV + vectors - 1) * MR + rows - 1
-        tables = walk.rows + r, walk.steps, walk.places + r
+        variant = (tables.lanewise * NV + vectors - 1) * MR + rows - 1
+        offsets = tables.rows + r, tables.steps, tables.places + r
         start, tail = sums.start, width - (vectors - 1) * LANES
         _register_tiles(
             variant,
-            (tiles, a, *tables, b, walk.b_step, depth, start, sums.start_step, sums.out, tail, sums.slope),
+            (tiles, a, *offsets, b, tables.b_step, depth, start, sums.start_step, sums.out, tail, sums.slope),
         )
         r += tiles * rows
 

@@ -1,4 +1,4 @@
-"""The GPU backend. Start with ops.py. Only card.py and convolutions.py import CuPy and cuDNN."""
+"""The GPU backend. Start with ops.py. Only device.py and convolutions.py import CuPy and cuDNN."""
 
 from pydarknet.backends.reference import Ops
 from pydarknet.errors import DeviceError
@@ -26,10 +26,10 @@ def require_gpu(index: int) -> None:
 def open_gpu(index: int, precision: str) -> Ops:
     require_gpu(index)
     try:
-        from pydarknet.backends.cuda.card import Card
+        from pydarknet.backends.cuda.device import Device
         from pydarknet.backends.cuda.ops import CudaOps
 
-        ops = CudaOps(Card(index, precision))
+        ops = CudaOps(Device(index, precision))
         ops.compile([("clear", (ops.zeros(4),))])()  # so that a broken compiler shows now
     except (ImportError, RuntimeError, MemoryError) as error:
         reason = str(error).partition("\n")[0]

@@ -9,19 +9,19 @@ from pydarknet.backends.cuda.launch import Launcher
 from pydarknet.backends.reference import Array, Call, Ops
 
 if TYPE_CHECKING:
-    from pydarknet.backends.cuda.card import Card
+    from pydarknet.backends.cuda.device import Device
 
 
 class CupyOps(Ops):
     on_host = False
 
-    def __init__(self, card: "Card") -> None:
-        super().__init__(card.xp)
-        self.card, self.launch = card, Launcher(card)
-        self.description = card.description
+    def __init__(self, device: "Device") -> None:
+        super().__init__(device.xp)
+        self.device, self.launch = device, Launcher(device)
+        self.description = device.description
 
     def zeros(self, shape: int | tuple[int, ...], dtype: type | None = None) -> Array:
-        with self.card.selected():
+        with self.device.selected():
             return super().zeros(shape, dtype)
 
     def from_host(self, array: np.ndarray) -> Array:
@@ -30,27 +30,27 @@ class CupyOps(Ops):
         return out
 
     def to_host(self, array: Array) -> np.ndarray:
-        with self.card.selected():
-            return self.card.download(array)
+        with self.device.selected():
+            return self.device.download(array)
 
     def write(self, out: Array, array: Array) -> None:
-        with self.card.selected():
+        with self.device.selected():
             if isinstance(array, np.ndarray) and out.flags.c_contiguous:
-                self.card.upload(out, np.broadcast_to(np.asarray(array, out.dtype), out.shape))
+                self.device.upload(out, np.broadcast_to(np.asarray(array, out.dtype), out.shape))
             else:
                 super().write(out, array)
 
     def wait(self) -> None:
-        self.card.wait()
+        self.device.wait()
 
     def free_bytes(self) -> int:
-        return self.card.free_bytes()
+        return self.device.free_bytes()
 
     def compile(self, calls: Sequence[Call]) -> Callable[[], None]:
         parts = self._parts(calls)
 
         def run() -> None:
-            with self.card.selected():
+            with self.device.selected():
                 for part in parts:
                     part()
 

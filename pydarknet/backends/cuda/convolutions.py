@@ -146,8 +146,8 @@ def describe(
         name: graph.tensor(data_type=stored, name=name, **layouts[name]) for name in "xwy" if name != result
     }
     geometry = {
-        "pre_padding": [window.lead] * 2,
-        "post_padding": [window.padding - window.lead] * 2,
+        "pre_padding": [window.pad_before] * 2,
+        "post_padding": [window.padding - window.pad_before] * 2,
         "stride": [window.stride_y, window.stride_x],
         "dilation": [window.dilation] * 2,
     }

@@ -18,7 +18,7 @@ from pydarknet.dialect import BatchNorm
 from pydarknet.errors import DeviceError
 
 if TYPE_CHECKING:
-    from pydarknet.backends.cuda.card import Card
+    from pydarknet.backends.cuda.device import Device
 
 THREADS = 256  # in a block of the kernels in .cu files
 EACH_THREADS = 512  # in a block of `each`, which may have a whole image to itself
@@ -61,21 +61,21 @@ def each_source(function: Callable[..., None], types: tuple[Type, ...]) -> str:
 class Launcher:
     """Among a kernel's arguments an array or None is a `View`, an int an `int` and a float a `float`."""
 
-    def __init__(self, card: "Card") -> None:
-        self.card = card
+    def __init__(self, device: "Device") -> None:
+        self.device = device
 
     def pointer(self, array: Array) -> np.uint64:
         """For a parameter that is a plain pointer."""
         if array is not None and not array.flags.c_contiguous:
             raise ValueError("this array must be contiguous")
-        return np.uint64(0 if array is None else self.card.address(array))
+        return np.uint64(0 if array is None else self.device.address(array))
 
     def each(self, function: Callable[..., None], count: int, arguments: tuple[Any, ...]) -> None:
         """A block for each index."""
         values = [NUMBERS.get(type_of(leaf), self.pointer)(leaf) for leaf in leaves(arguments)]
         source = each_source(function, tuple(map(type_of, arguments)))
         if count:
-            self.card.launch(source, "each", (count, 1, 1), (EACH_THREADS, 1, 1), values)
+            self.device.launch(source, "each", (count, 1, 1), (EACH_THREADS, 1, 1), values)
 
     def map(self, name: str, shape: Sequence[int], *arguments: Any) -> None:
         """A thread for each pack of the shape."""
@@ -85,7 +85,7 @@ class Launcher:
             raise DeviceError(f"a tensor of shape {shape} is too large for a GPU; use a smaller size")
         if blocks:
             source = kernels_source(lanes, _narrow([x for x in arguments if _axes(x)]), None)
-            self.card.launch(source, name, (blocks, 1, 1), (THREADS, 1, 1), values)
+            self.device.launch(source, name, (blocks, 1, 1), (THREADS, 1, 1), values)
 
     def sweep(self, name: str, activation: int | None, shape: Sequence[int], *arguments: Any) -> None:
         """The grid of sweep.cuh. The rows of each map must follow one another, as those of layers do."""
@@ -97,7 +97,7 @@ class Launcher:
         runs = math.ceil(h * w / (down * (PIXELS_IN_A_SUM if name.startswith("sum_") else PIXELS_IN_A_MAP)))
         grid = n, math.ceil(c / (lanes * across)), min(runs, 65535)  # only x may be longer
         source = kernels_source(lanes, _narrow([x for x in rows if _axes(x) == 4]), activation)
-        self.card.launch(source, name, grid, (across, down, 1), values)
+        self.device.launch(source, name, grid, (across, down, 1), values)
 
     def _convert(self, shape: Sequence[int], arguments: Sequence[Any]) -> tuple[int, list[Any]]:
         """The lanes that suit every view, and the values to pass."""
@@ -113,12 +113,14 @@ class Launcher:
                     values.append(np.float32(argument))
                 case BatchNorm(inside=inside, outside=outside, unbiased=unbiased, backward_inside=backward):
                     values.append(_struct([inside, outside, unbiased, backward], np.float32))
-                case Window(size=size, stride_y=down, stride_x=across, lead=lead, dilation=dilation):
-                    values.append(_struct([size, down, across, lead, dilation], np.int32))
+                case Window(
+                    size=size, stride_y=down, stride_x=across, pad_before=pad_before, dilation=dilation
+                ):
+                    values.append(_struct([size, down, across, pad_before, dilation], np.int32))
                 case None:
                     values.append(_struct([0] * 6, np.int64))
                 case _:
-                    address, strides = self.card.address(argument), _strides(argument)
+                    address, strides = self.device.address(argument), _strides(argument)
                     aligned &= address % 16 == 0 and strides[3] == 1 and not any(s % 4 for s in strides[:3])
                     values.append(_struct([address, *strides, argument.itemsize == 2], np.int64))
         return 4 if aligned else 1, values

@@ -18,7 +18,7 @@ from pydarknet.backends.reference import GAIN, SHIFT, Array, Call, Ops
 from pydarknet.dialect import BatchNorm
 
 if TYPE_CHECKING:
-    from pydarknet.backends.cuda.card import Card
+    from pydarknet.backends.cuda.device import Device
 
 ARENA_SHARE = 0.7  # of the memory that gradients and momentum leave. The rest is for scratch and cuDNN
 
@@ -26,12 +26,12 @@ ARENA_SHARE = 0.7  # of the memory that gradients and momentum leave. The rest i
 class CudaOps(CupyOps):
     inference_batch = 16
 
-    def __init__(self, card: "Card") -> None:
-        super().__init__(card)
+    def __init__(self, device: "Device") -> None:
+        super().__init__(device)
         self._scratches: dict[str, Array] = {}
         self._moves = 0  # how often scratch memory has moved. A graph holds addresses, so each move ends it
         self._arena_limit = 0
-        if card.precision == "bf16":
+        if device.precision == "bf16":
             from ml_dtypes import bfloat16
 
             self.map_dtype = bfloat16
@@ -66,7 +66,7 @@ class CudaOps(CupyOps):
                 moves = -1
                 return
             if moves != self._moves:
-                replay, moves = self.card.capture(launch), self._moves
+                replay, moves = self.device.capture(launch), self._moves
             replay()
 
         return run
@@ -90,16 +90,16 @@ class CudaOps(CupyOps):
     def clear(self, out: Array) -> None:
         self.launch.map("clear", out.shape, out)
 
-    def combine(self, alpha: float, x: Array, beta: float, addend: Array, out: Array) -> None:
-        self.launch.map("combine", out.shape, float(alpha), x, float(beta), addend, out)
+    def combine(self, alpha: float, x: Array, beta: float, residual: Array, out: Array) -> None:
+        self.launch.map("combine", out.shape, float(alpha), x, float(beta), residual, out)
 
-    def multiply(self, x: Array, factors: Array, addend: Array, out: Array) -> None:
-        self.launch.map("multiply", out.shape, x, factors, addend, out)
+    def multiply(self, x: Array, factors: Array, residual: Array, out: Array) -> None:
+        self.launch.map("multiply", out.shape, x, factors, residual, out)
 
-    def activate(self, activation: int, x: Array, terms: Array, addend: Array, out: Array) -> None:
+    def activate(self, activation: int, x: Array, terms: Array, residual: Array, out: Array) -> None:
         gain, shift = (None, None) if terms is None else (terms[:, GAIN], terms[:, SHIFT])
         images = len(x) if terms is None else len(x) // len(terms)
-        self.launch.sweep("activate", activation, out.shape, images, x, gain, shift, addend, out)
+        self.launch.sweep("activate", activation, out.shape, images, x, gain, shift, residual, out)
 
     def activate_backward(self, activation: int, x: Array, delta: Array, out: Array) -> None:
         self.launch.sweep("activate_backward", activation, out.shape, x, delta, out)
@@ -143,22 +143,22 @@ class CudaOps(CupyOps):
         filters: Array,
         biases: Array,
         activation: int,
-        addend: Array,
+        residual: Array,
         out: Array,
     ) -> None:
         y = self._room(conv, "y", out)
         self._convolve("y", conv, self._given(conv, "x", x), filters, y)
-        if y is not out or biases is not None or activation != Activation.LINEAR or addend is not None:
+        if y is not out or biases is not None or activation != Activation.LINEAR or residual is not None:
             y = _corner(y, out.shape)
-            self.launch.sweep("activate", activation, out.shape, len(out), y, None, biases, addend, out)
+            self.launch.sweep("activate", activation, out.shape, len(out), y, None, biases, residual, out)
 
     def conv_backward(
-        self, conv: Convolution, delta: Array, filters: Array, addend: Array, out: Array
+        self, conv: Convolution, delta: Array, filters: Array, residual: Array, out: Array
     ) -> None:
         x = self._room(conv, "x", out)
         self._convolve("x", conv, x, filters, self._given(conv, "y", delta))
-        if x is not out or addend is not None:
-            self.activate(Activation.LINEAR, _corner(x, out.shape), None, addend, out)
+        if x is not out or residual is not None:
+            self.activate(Activation.LINEAR, _corner(x, out.shape), None, residual, out)
 
     def conv_gradient(self, conv: Convolution, x: Array, delta: Array, gradient: Array) -> None:
         w = self._scratch("w", gradient.shape, self.map_dtype)
@@ -173,7 +173,7 @@ class CudaOps(CupyOps):
         def workspace(nbytes: int) -> Array:
             return self._scratch("workspace", (nbytes + 1,), np.uint8)
 
-        self.card.convolutions.run(result, conv.window, x, w, y, workspace)
+        self.device.convolutions.run(result, conv.window, x, w, y, workspace)
 
     def _filter_shape(self, conv: Convolution) -> tuple[int, ...]:
         filters, channels, size, _ = conv.weight_shape
@@ -189,7 +189,7 @@ class CudaOps(CupyOps):
         A source of a route, for one, is a slice of the route's channels, which cuDNN cannot take.
         """
         shape = (*x.shape[:3], self._padded(conv, x.shape[3]))
-        is_dense = x.flags.c_contiguous and self.card.address(x) % 16 == 0
+        is_dense = x.flags.c_contiguous and self.device.address(x) % 16 == 0
         if is_dense and x.shape == shape and x.dtype == self.map_dtype:
             return x
         return self._scratch(name, shape, self.map_dtype)
@@ -223,15 +223,28 @@ class CudaOps(CupyOps):
         x: Array,
         scales: Array,
         biases: Array,
-        shares: Array,
+        rolling_weights: Array,
         sums: Array,
         terms: Array,
     ) -> None:
         images = len(x) // len(terms)
         sizes = len(terms), images, images * x.shape[1] * x.shape[2]
-        moments, shares = self._sum("sum_moments", None, len(terms), x), self.launch.pointer(shares)
+        moments, rolling_weights = (
+            self._sum("sum_moments", None, len(terms), x),
+            self.launch.pointer(rolling_weights),
+        )
         self.launch.map(
-            "batch_norm_terms", scales.shape, norm, *sizes, x, moments, scales, biases, shares, sums, terms
+            "batch_norm_terms",
+            scales.shape,
+            norm,
+            *sizes,
+            x,
+            moments,
+            scales,
+            biases,
+            rolling_weights,
+            sums,
+            terms,
         )
 
     def batch_norm_backward(
@@ -267,13 +280,15 @@ class CudaOps(CupyOps):
 
     # Pooling
 
-    def maxpool(self, window: Window, x: Array, winners: Array, out: Array) -> None:
-        self.launch.map("maxpool", out.shape, window, *x.shape[1:3], x, winners, out)
+    def maxpool(self, window: Window, x: Array, argmax: Array, out: Array) -> None:
+        self.launch.map("maxpool", out.shape, window, *x.shape[1:3], x, argmax, out)
 
     def maxpool_backward(
-        self, window: Window, winners: Array, delta: Array, addend: Array, out: Array
+        self, window: Window, argmax: Array, delta: Array, residual: Array, out: Array
     ) -> None:
-        self.launch.map("maxpool_backward", out.shape, window, *delta.shape[1:3], winners, delta, addend, out)
+        self.launch.map(
+            "maxpool_backward", out.shape, window, *delta.shape[1:3], argmax, delta, residual, out
+        )
 
     def avgpool(self, x: Array, out: Array) -> None:
         sums = self._sum("sum_values", None, len(x), x)

@@ -6,15 +6,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydarknet.architecture import Architecture
 from pydarknet.backends.reference import Ops
 from pydarknet.errors import CfgError
 from pydarknet.formats.cfg import MAX_BYTES, Section
 from pydarknet.formats.files import read_lines
 from pydarknet.layers.dropout import Dropout
-from pydarknet.network import Network
-from pydarknet.parameters import Parameters
-from pydarknet.store import Store
+from pydarknet.network.architecture import Architecture
+from pydarknet.network.device_parameters import DeviceParameters
+from pydarknet.network.network import Network
+from pydarknet.network.parameters import Parameters
 from pydarknet.study.crosscheck.child import Darknet
 from pydarknet.study.crosscheck.samples import lively_parameters
 
@@ -69,13 +69,16 @@ class Case:
         return Network(self.architecture, self.parameters(), device=self.ops)
 
     @cached_property
-    def store(self) -> Store:
+    def device_parameters(self) -> DeviceParameters:
         """For the networks that only infer. They share it, since packing large filters takes seconds."""
-        return Store(self.parameters(), self.ops)
+        return DeviceParameters(self.parameters(), self.ops)
 
     def inference_network(self, keep: bool = False) -> Network:
-        network = Network(self.architecture, self.store.parameters, device=self.ops, keep=keep)
-        network.store, network.planner.states = self.store, self.store.states
+        network = Network(self.architecture, self.device_parameters.parameters, device=self.ops, keep=keep)
+        network.device_parameters, network.planner.states = (
+            self.device_parameters,
+            self.device_parameters.states,
+        )
         return network
 
     def load_in(self, darknet: Darknet, training: bool = False) -> None:

@@ -9,11 +9,11 @@ import numpy as np
 
 from pydarknet.backends.tape import Tape, Tensor
 from pydarknet.layers.base import IMAGE, Layer, Shape, State
-from pydarknet.layers.passes import Job, Pass
-from pydarknet.loss.figures import Figures
-from pydarknet.network import LEAST_CAPACITY, Network
-from pydarknet.plan import Plan, Planner
-from pydarknet.store import Store
+from pydarknet.layers.passes import Pass, PlanKey
+from pydarknet.loss.stats import Stats
+from pydarknet.network.device_parameters import DeviceParameters
+from pydarknet.network.network import LEAST_CAPACITY, Network
+from pydarknet.network.plan import Plan, Planner
 
 Arrays = Mapping[int, np.ndarray]  # by layer, in C's order, flat or not
 
@@ -21,15 +21,15 @@ Arrays = Mapping[int, np.ndarray]  # by layer, in C's order, flat or not
 class FedPass(Pass):
     def record(self) -> None:
         self.fed_outputs = {layer.index: self.new_output(layer) for layer in self.layers}
-        self.fed_deltas = {layer.index: self.new_output(layer) for layer in self.layers if self.job.backward}
+        self.fed_deltas = {layer.index: self.new_output(layer) for layer in self.layers if self.key.backward}
         self.tape.inputs += [*self.fed_outputs.values(), *self.fed_deltas.values()]
         self.sent: dict[int, dict[int, Tensor]] = {}  # by layer, then by source
 
-        self.outputs[IMAGE] = self.new((self.job.images, *self.job.size))
+        self.outputs[IMAGE] = self.new((self.key.images, *self.key.size))
         self.ops.copy(self.images.channels_last(), self.outputs[IMAGE])
         for layer in self.layers:
             self.outputs[layer.index] = layer.forward(self, *self.inputs(layer))
-        for layer in self.layers[self.first_trained :] if self.job.backward else ():
+        for layer in self.layers[self.first_trained :] if self.key.backward else ():
             self.deltas = self.sent[layer.index] = {}
             layer.backward(self, self.fed_deltas[layer.index], *self.inputs(layer))
 
@@ -41,8 +41,8 @@ class FedPlanner(Planner):
     outputs: Arrays
     deltas: Arrays
 
-    def plan(self, job: Job) -> Plan:
-        plan = super().plan(job)
+    def plan(self, key: PlanKey) -> Plan:
+        plan = super().plan(key)
         assert isinstance(plan.recorded, FedPass)
         for tensors, arrays in (
             (plan.recorded.fed_outputs, self.outputs),
@@ -53,9 +53,9 @@ class FedPlanner(Planner):
                 plan.write(tensors[index], array.reshape(n, c, h, w).transpose(0, 2, 3, 1))
         return plan
 
-    def _record(self, job: Job, states: Sequence[State]) -> Pass:
-        shapes = self.architecture.shapes(job.size.w, job.size.h)
-        recorded = FedPass(job, self.architecture.layers, shapes, states, self.ops, True)
+    def _record(self, key: PlanKey, states: Sequence[State]) -> Pass:
+        shapes = self.architecture.shapes(key.size.w, key.size.h)
+        recorded = FedPass(key, self.architecture.layers, shapes, states, self.ops, True)
         recorded.record()
         return recorded
 
@@ -65,9 +65,12 @@ class FedNetwork(Network):
 
     planner: FedPlanner
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: DeviceParameters) -> None:
         super().__init__(store.parameters.architecture, store.parameters, device=store.ops, keep=True)
-        self.store, self.planner = store, FedPlanner(self.architecture, self.ops, store.states, True)
+        self.device_parameters, self.planner = (
+            store,
+            FedPlanner(self.architecture, self.ops, store.states, True),
+        )
 
     def feed(self, images: np.ndarray, outputs: Arrays) -> None:
         self.planner.outputs, self.planner.deltas = outputs, {}
@@ -75,11 +78,11 @@ class FedNetwork(Network):
 
     def feed_loss(
         self, images: np.ndarray, truths: Sequence[np.ndarray], outputs: Arrays
-    ) -> dict[int, tuple[np.ndarray, Figures]]:
+    ) -> dict[int, tuple[np.ndarray, Stats]]:
         """A subdivision's forward pass. Returns each head's delta and figures."""
         self.planner.outputs, self.planner.deltas = outputs, {}
         losses = zip(self.heads, self.loss(images, truths), strict=True)
-        return {head.index: (loss.delta, loss.figures) for head, loss in losses}
+        return {head.index: (loss.delta, loss.stats) for head, loss in losses}
 
     def feed_backward(
         self, images: np.ndarray, truths: Sequence[np.ndarray], deltas: Arrays, position: int
@@ -88,8 +91,8 @@ class FedNetwork(Network):
         self.planner.deltas = deltas
         n, c, h, w = images.shape
         first_trained = self.architecture.first_trained(self.iteration)
-        job = Job(n, Shape(h, w, c), True, True, 1, LEAST_CAPACITY, first_trained)
-        plan = self._run(job, images, truths, position)
+        key = PlanKey(n, Shape(h, w, c), True, True, 1, LEAST_CAPACITY, first_trained)
+        plan = self._run(key, images, truths, position)
         assert isinstance(plan.recorded, FedPass)
         return {
             index: {
@@ -102,13 +105,13 @@ class FedNetwork(Network):
         """The batch's gradients, named as in `optimizer_state`. Its statistics are folded in too."""
         self.restore_optimizer({name: np.zeros_like(array) for name, array in self.optimizer_state().items()})
         tape = Tape()
-        for layer, state in zip(self.architecture.layers, self.store.states, strict=True):
+        for layer, state in zip(self.architecture.layers, self.device_parameters.states, strict=True):
             layer.commit(tape.ops, state, self.settings.subdivisions)
         self.ops.compile(tape.calls)()
         return {name: array.copy() for name, array in self.optimizer_state().items()}
 
     def set_parameters(self, values: Mapping[tuple[int, str], np.ndarray]) -> None:
         for (index, name), array in values.items():
-            out = self.store.states[index][name]
+            out = self.device_parameters.states[index][name]
             self.ops.write(out, array.reshape(out.shape))
-        self.store.invalidate()
+        self.device_parameters.invalidate()

@@ -33,7 +33,7 @@ def compare_shapes(case: Case, theirs: Sequence[tuple[int, ...]]) -> list[Check]
 def compare_layers(case: Case, images: np.ndarray, theirs: Arrays) -> list[Check]:
     """Each layer that `theirs` has: alone, on their inputs to it; and chained, from the image on."""
     chained = our_outputs(case, images)
-    fed = FedNetwork(case.store)
+    fed = FedNetwork(case.device_parameters)
     fed.feed(images, chained | dict(theirs))
     checks = []
     for layer in case.layers:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from pydarknet.data.images import write_image
-from pydarknet.detection.pictures import Picture, prepare
+from pydarknet.detection.inputs import PreparedImage, prepare
 from pydarknet.errors import DarknetError
 from pydarknet.study.crosscheck.case import Case
 from pydarknet.study.crosscheck.child import Darknet
@@ -47,7 +47,7 @@ def compare_inference(
         checks += compare_layers(case, images, outputs) + compare_fused(case, images, outputs)
         checks += [decoding, compare_resizing(case, decoded, images[0], letterbox)]
         if case.heads:
-            theirs = Picture(decoded.transpose(1, 2, 0), images, letterbox)
+            theirs = PreparedImage(decoded.transpose(1, 2, 0), images, letterbox)
             checks += compare_detections(case, darknet, ours, theirs, outputs, thresh)
 
     if complaints and (first := next((check for check in checks if check.departs), None)):

@@ -8,9 +8,9 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from pydarknet.data.images import letterbox_size
-from pydarknet.detection.find import Found, find_objects, objects_in
+from pydarknet.detection.find import Detections, find_objects, objects_in
+from pydarknet.detection.inputs import PreparedImage, prepare
 from pydarknet.detection.nms import NMS_THRESH
-from pydarknet.detection.pictures import Picture, prepare
 from pydarknet.study.crosscheck.case import Case
 from pydarknet.study.crosscheck.child import Darknet
 from pydarknet.study.crosscheck.feeding import Arrays
@@ -76,7 +76,12 @@ def compare_resizing(case: Case, decoded: np.ndarray, theirs: np.ndarray, letter
 
 
 def compare_detections(
-    case: Case, darknet: Darknet, ours: Picture, theirs: Picture, outputs: Arrays, thresh: float | None
+    case: Case,
+    darknet: Darknet,
+    ours: PreparedImage,
+    theirs: PreparedImage,
+    outputs: Arrays,
+    thresh: float | None,
 ) -> list[Check]:
     """From C's heads, which tests box decoding and NMS alone; then all the way from the file."""
     network, shapes = case.inference_network(), case.shapes()
@@ -118,7 +123,7 @@ def _widest_gap(scores: np.ndarray) -> float:
     return float(ranked[place : place + 2].mean())
 
 
-def _rows(found: Found) -> np.ndarray:
+def _rows(found: Detections) -> np.ndarray:
     """Rows of class, confidence, x, y, w, h."""
     return np.column_stack([found.classes, found.scores, found.boxes])
 

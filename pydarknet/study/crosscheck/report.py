@@ -58,7 +58,7 @@ class Check:
 
 
 @dataclass
-class Report:
+class Comparison:
     setup: dict[str, str] = field(default_factory=dict)  # what was compared with what
     checks: list[Check] = field(default_factory=list)
 

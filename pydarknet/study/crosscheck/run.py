@@ -8,15 +8,15 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from pydarknet.architecture import Architecture
 from pydarknet.backends import open_backend
 from pydarknet.data.augment import Augmentation
 from pydarknet.data.dataset import scan
 from pydarknet.data.loader import Loader
-from pydarknet.detection.pictures import prepare
+from pydarknet.detection.inputs import prepare
 from pydarknet.errors import DarknetError, DataError
 from pydarknet.formats.data import read_data
 from pydarknet.formats.files import atomic_write, find_file
+from pydarknet.network.architecture import Architecture
 from pydarknet.study.crosscheck import training
 from pydarknet.study.crosscheck.builds import LibraryMissing
 from pydarknet.study.crosscheck.case import Case
@@ -24,7 +24,7 @@ from pydarknet.study.crosscheck.child import Darknet
 from pydarknet.study.crosscheck.dumps import compare_dump, dump_input, read_dump, write_dump
 from pydarknet.study.crosscheck.forward import our_outputs
 from pydarknet.study.crosscheck.inference import compare_inference, generated_picture
-from pydarknet.study.crosscheck.report import Report
+from pydarknet.study.crosscheck.report import Comparison
 from pydarknet.study.crosscheck.samples import Batch, random_batches
 
 log = logging.getLogger("pydarknet")
@@ -55,7 +55,7 @@ class Request:
     threads: int | None = None
 
 
-def crosscheck(request: Request) -> Report:
+def crosscheck(request: Request) -> Comparison:
     with TemporaryDirectory(prefix="pydarknet-") as name:
         folder = Path(name)
         if request.against:
@@ -64,7 +64,7 @@ def crosscheck(request: Request) -> Report:
             darknet = Darknet(request.lib, request.include)
         except LibraryMissing as error:
             if request.dump:
-                case = _open_case(request, Report(), folder, None, "")
+                case = _open_case(request, Comparison(), folder, None, "")
                 _write_files(request, case, _our_input(request, case))
                 error.add_note(f"{request.dump} was written, but nothing was compared.")
             raise
@@ -72,8 +72,8 @@ def crosscheck(request: Request) -> Report:
             return _against_c(request, darknet, folder)
 
 
-def _against_file(request: Request, path: Path, folder: Path) -> Report:
-    dump, report = read_dump(path), Report({"against": str(path)})
+def _against_file(request: Request, path: Path, folder: Path) -> Comparison:
+    dump, report = read_dump(path), Comparison({"against": str(path)})
     if request.image and dump.input is not None:
         raise DataError(f"{path} holds its own input; leave {request.image} out")
     if not request.image and dump.input is None:
@@ -86,8 +86,8 @@ def _against_file(request: Request, path: Path, folder: Path) -> Report:
     return report
 
 
-def _against_c(request: Request, darknet: Darknet, folder: Path) -> Report:
-    report = Report({"library": f"{darknet.library} ({darknet.build})", "header": str(darknet.header)})
+def _against_c(request: Request, darknet: Darknet, folder: Path) -> Comparison:
+    report = Comparison({"library": f"{darknet.library} ({darknet.build})", "header": str(darknet.header)})
     case = _open_case(request, report, folder, darknet.build.dialect, "to match the library")
     batches = _batches(request, case, darknet, request.train) if request.train else []
     net = case.architecture.settings
@@ -110,7 +110,7 @@ def _against_c(request: Request, darknet: Darknet, folder: Path) -> Report:
     return report
 
 
-def _open_case(request: Request, report: Report, folder: Path, dialect: str | None, reason: str) -> Case:
+def _open_case(request: Request, report: Comparison, folder: Path, dialect: str | None, reason: str) -> Case:
     """`dialect` is the other side's, if that is known."""
     follows = dialect if request.dialect == "auto" else None
     architecture = Architecture(find_file(request.cfg), follows or request.dialect, request.weights)

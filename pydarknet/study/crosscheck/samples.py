@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 
 from pydarknet.activations import Activation, activate
-from pydarknet.architecture import Architecture
 from pydarknet.layers.base import IMAGE, Layer
 from pydarknet.layers.shortcut import Shortcut
-from pydarknet.parameters import Parameters
+from pydarknet.network.architecture import Architecture
+from pydarknet.network.parameters import Parameters
 
 Batch = tuple[np.ndarray, list[np.ndarray]]
 

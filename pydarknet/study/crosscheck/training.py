@@ -14,9 +14,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pydarknet.errors import DarknetError
-from pydarknet.loss.figures import Figures
-from pydarknet.network import Network
-from pydarknet.store import LEARNED
+from pydarknet.loss.stats import Stats
+from pydarknet.network.device_parameters import LEARNED
+from pydarknet.network.network import Network
 from pydarknet.study.crosscheck.case import Case
 from pydarknet.study.crosscheck.child import Darknet
 from pydarknet.study.crosscheck.feeding import FedNetwork
@@ -95,7 +95,7 @@ class CTrainer:
 
 
 def our_parameters(network: Network) -> Values:
-    parameters = network.store.to_host()
+    parameters = network.device_parameters.to_host()
     return {
         (layer.index, name): array.flatten()
         for layer in network.architecture.layers
@@ -177,7 +177,10 @@ def _allow_for_sums(check: Check, terms: int) -> None:
 class _InStep:
     def __init__(self, case: Case, darknet: Darknet, start: int) -> None:
         self.case, self.darknet, self.c = case, darknet, darknet.c
-        self.trainer, self.network = CTrainer(case, darknet, start), FedNetwork(case.network().store)
+        self.trainer, self.network = (
+            CTrainer(case, darknet, start),
+            FedNetwork(case.network().device_parameters),
+        )
         self.network.seen = start * self.trainer.net.batch
         self.errors: dict[tuple[str, int], dict[str, float]] = defaultdict(dict)
 
@@ -214,12 +217,12 @@ class _InStep:
         for index, output in ours.items():
             self.note(index, "output", relative_error(output, outputs[index]))
         for index, their_delta in self.c.deltas(list(losses)).items():
-            delta, figures = losses[index]
+            delta, stats = losses[index]
             self.note(index, "output", relative_error(ours[index], outputs[index]), LOSSES)
             self.note(index, "delta", relative_error(delta, their_delta), LOSSES)
-            self.note(index, "cost", relative_error(figures.cost, costs[index]), LOSSES)
+            self.note(index, "cost", relative_error(stats.cost, costs[index]), LOSSES)
             if index in printed:
-                gaps = np.abs(_as_printed(figures) - printed[index])
+                gaps = np.abs(_as_printed(stats) - printed[index])
                 self.note(index, "figures", float(gaps.max()), LOSSES)
         return {layer.index: ours[layer.index] for layer in self.case.layers if hasattr(layer, "activation")}
 
@@ -272,5 +275,5 @@ def _region_figures(lines: list[str]) -> dict[int, np.ndarray]:
     }
 
 
-def _as_printed(f: Figures) -> list[float]:
+def _as_printed(f: Stats) -> list[float]:
     return [f.avg_iou, f.avg_class, f.avg_obj, f.avg_no_obj, f.recall50, f.recall75, f.count]

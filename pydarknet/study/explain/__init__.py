@@ -11,7 +11,7 @@ import numpy as np
 
 from pydarknet.errors import DarknetError
 from pydarknet.layers.base import Shape
-from pydarknet.network import Network
+from pydarknet.network.network import Network
 from pydarknet.study.explain.readings import read
 from pydarknet.study.explain.slots import Slots, list_slots
 from pydarknet.study.explain.truths import list_anchors, list_truths

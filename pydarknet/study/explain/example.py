@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pydarknet.architecture import Architecture
 from pydarknet.data.images import fit_image, letterbox_size, read_image
-from pydarknet.data.survey import Survey
+from pydarknet.data.validate import ListValidator
 from pydarknet.errors import DataError
+from pydarknet.network.architecture import Architecture
 
 log = logging.getLogger("pydarknet")
 
@@ -41,13 +41,13 @@ def read_example(path: Path, architecture: Architecture, width: int, height: int
 
 def _read_truths(image: Path, architecture: Architecture) -> np.ndarray:
     """As training finds and checks them."""
-    survey = Survey(image, architecture.classes, labels_only=False)
-    survey.visit(image)
-    if problems := survey.problems():
+    validator = ListValidator(image, architecture.classes, labels_only=False)
+    validator.visit(image)
+    if problems := validator.problems():
         raise DataError("\n".join(problems))
-    for note, count in survey.notes.items():
+    for note, count in validator.notes.items():
         log.warning("%s: %s: %d", image, note, count)
-    truths, last = np.array(survey.boxes, np.float32).reshape(-1, 5), architecture.heads[-1]
+    truths, last = np.array(validator.boxes, np.float32).reshape(-1, 5), architecture.heads[-1]
     if last.max_boxes and len(truths) > last.max_boxes:
         log.warning(
             "%s: only the first %d of %d boxes count", last.section.where("max"), last.max_boxes, len(truths)

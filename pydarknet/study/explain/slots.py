@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from pydarknet.architecture import Architecture
 from pydarknet.layers.base import Shape
 from pydarknet.layers.head import Head
 from pydarknet.layers.yolo import Yolo
 from pydarknet.loss import report
 from pydarknet.loss.boxes import Box, box_iou
 from pydarknet.loss.yolo import FIRST_CLASS, entry_index
-from pydarknet.network import HeadLoss
+from pydarknet.network.architecture import Architecture
+from pydarknet.network.network import HeadLoss
 
 ROLES = {
     report.BACKGROUND: "background",

@@ -1,13 +1,13 @@
 import pytest
-from backends.cuda.cards import CARDS, open_card
+from backends.cuda.cards import DEVICES, open_device
 from jobs import make_job
 
 from pydarknet import network
 
 
-@pytest.fixture(params=CARDS)
+@pytest.fixture(params=DEVICES)
 def cuda(request):
-    return open_card(request.param)
+    return open_device(request.param)
 
 
 @pytest.fixture

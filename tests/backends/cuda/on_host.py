@@ -1,8 +1,8 @@
-"""pydarknet's command line, on a machine whose two "GPUs" are the stand-in of cards.py."""
+"""pydarknet's command line, on a machine whose two "GPUs" are the stand-in of devices.py."""
 
 import sys
 
-from backends.cuda.cards import HostCard
+from backends.cuda.cards import HostDevice
 
 from pydarknet.backends import cuda
 from pydarknet.backends.cuda.ops import CudaOps
@@ -11,7 +11,7 @@ from pydarknet.cli import main
 
 def open_gpu(index, precision):
     print(f"Opened stand-in {index}", flush=True)
-    return CudaOps(HostCard(precision))
+    return CudaOps(HostDevice(precision))
 
 
 if __name__ == "__main__":

@@ -8,18 +8,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from backends.cuda.cards import IdleCard
+from backends.cuda.cards import IdleDevice
 from backends.cuda.nets import HEADS, make_batch, write_cfg
 
 import pydarknet
 from pydarknet.activations import Activation
-from pydarknet.architecture import Architecture
 from pydarknet.backends.cuda.launch import OPTIONS, kernels_source
 from pydarknet.backends.cuda.ops import CudaOps
-from pydarknet.data.gpu_painter import GpuPainter
-from pydarknet.data.patches import Patch, Span, Tint
-from pydarknet.network import Network
-from pydarknet.parameters import Parameters
+from pydarknet.data.gpu_augmenter import GpuAugmenter
+from pydarknet.data.placement import HsvJitter, Placement, Span
+from pydarknet.network.architecture import Architecture
+from pydarknet.network.network import Network
+from pydarknet.network.parameters import Parameters
 
 ARCHITECTURES = ["sm_75", "sm_90"]
 
@@ -86,7 +86,7 @@ def test_every_activation_builds(activation, architecture):
 
 @pytest.fixture(scope="module")
 def losses(tmp_path_factory):
-    card = IdleCard()
+    card = IdleDevice()
     for head in HEADS:
         architecture = Architecture(write_cfg(tmp_path_factory.mktemp(head), head))
         network = Network(architecture, Parameters(architecture), device=CudaOps(card))
@@ -112,8 +112,8 @@ def test_every_loss_builds(losses, architecture):
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_the_loaders_kernel_builds(architecture):
-    card, span = IdleCard(), Span(0, 2, 0.0, 1.0)
-    patch = Patch(np.zeros((2, 2, 3), np.uint8), span, span, Tint(0.0, 1.0, 1.0))
-    GpuPainter(CudaOps(card)).paint(np.zeros((3, 2, 2), np.float32), patch)
+    card, span = IdleDevice(), Span(0, 2, 0.0, 1.0)
+    patch = Placement(np.zeros((2, 2, 3), np.uint8), span, span, HsvJitter(0.0, 1.0, 1.0))
+    GpuAugmenter(CudaOps(card)).render(np.zeros((3, 2, 2), np.float32), patch)
     (source,) = card.sources
     assert ".entry each(" in build(source, architecture)[0]

@@ -9,7 +9,7 @@ from jobs import BACKUP, CFG, DATA, FINAL, edit
 
 import pydarknet
 from pydarknet.formats.weights import read_header, read_weights
-from pydarknet.parameters import Parameters
+from pydarknet.network.parameters import Parameters
 from pydarknet.training import loop
 
 LATEST = BACKUP / "tiny.backup"

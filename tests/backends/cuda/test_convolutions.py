@@ -4,21 +4,21 @@ import json
 from functools import cache
 
 import pytest
-from backends.cuda.cards import IdleCard
+from backends.cuda.cards import IdleDevice
 
-from pydarknet.architecture import Architecture
 from pydarknet.backends.cuda.ops import CudaOps
 from pydarknet.backends.geometry import Convolution, Window
 from pydarknet.formats.files import BUNDLE
 from pydarknet.layers.convolutional import Convolutional
+from pydarknet.network.architecture import Architecture
 
 for name in "cupy", "cudnn":
     pytest.importorskip(name, reason="needs the cuda12 or cuda13 extra")
 
-from pydarknet.backends.cuda.card import WORKSPACES  # noqa: E402
 from pydarknet.backends.cuda.convolutions import CANDIDATES, describe, engines, fastest, load_cudnn  # noqa: E402
+from pydarknet.backends.cuda.device import WORKSPACES  # noqa: E402
 
-# Descriptions for cuDNN's planning without a device. They are written by us, and not read from cards.
+# Descriptions for cuDNN's planning without a device. They are written by us, and not read from devices.
 # A later cuDNN may ask for more keys, with the error `!json_object.HasMember(key)`.
 H100 = {
     "deviceName": "NVIDIA H100 80GB HBM3",
@@ -76,7 +76,7 @@ ODD_ONES = [
 
 def shapes(precision, conv, n, h, w):
     """Of x, w and y, padded as the backend pads them."""
-    filters = CudaOps(IdleCard(precision)).new_filters(conv, False).shape
+    filters = CudaOps(IdleDevice(precision)).new_filters(conv, False).shape
     return (n, h, w, filters[3] * conv.groups), filters, (n, *conv.window.output_size(h, w), filters[0])
 
 

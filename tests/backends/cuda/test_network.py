@@ -6,16 +6,16 @@ import re
 import nets
 import numpy as np
 import pytest
-from backends.cuda.cards import CARDS, open_card
+from backends.cuda.cards import DEVICES, open_device
 from backends.cuda.nets import HEADS, SUBDIVISIONS, convolution, make_batch, write_cfg
 
 from pydarknet.activations import Activation
-from pydarknet.architecture import Architecture
 from pydarknet.backends.cuda.arrays import CupyOps
 from pydarknet.backends.geometry import Window
 from pydarknet.backends.reference import Ops
-from pydarknet.network import Network
-from pydarknet.parameters import Parameters
+from pydarknet.network.architecture import Architecture
+from pydarknet.network.network import Network
+from pydarknet.network.parameters import Parameters
 from pydarknet.study.crosscheck.samples import random_batches
 
 
@@ -55,8 +55,8 @@ def assert_trains_as_the_reference(cfg, ops, tolerance, steps=3):
         if expected.any():
             assert_close(ours.optimizer_state()[name], expected, tolerance)
     for layer in ours.architecture.layers:
-        for name, expected in reference.store.to_host()[layer.index].items():
-            assert_close(ours.store.to_host()[layer.index][name], expected, tolerance)
+        for name, expected in reference.device_parameters.to_host()[layer.index].items():
+            assert_close(ours.device_parameters.to_host()[layer.index][name], expected, tolerance)
 
 
 @pytest.mark.parametrize("head", HEADS)
@@ -76,7 +76,7 @@ def test_subdivisions_one_at_a_time_give_the_same(cuda, tmp_path, monkeypatch):
 
 
 def test_the_reference_runs_on_the_cards_arrays(cuda, tmp_path):
-    assert_trains_as_the_reference(write_cfg(tmp_path), CupyOps(cuda.card), 1e-4, steps=1)
+    assert_trains_as_the_reference(write_cfg(tmp_path), CupyOps(cuda.device), 1e-4, steps=1)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_a_lower_precision_differs_by_a_few_of_its_roundings(card, precision, bi
     """The net is smooth, since rounding moves an input past a kink, and changes the winner of a pool."""
     cfg = write_cfg(tmp_path)
     cfg.write_text(re.sub(r"(?<=maxpool]\nsize=)\d", "1", cfg.read_text().replace("leaky", "swish")))
-    both = open_network(cfg, open_card(card, precision)), open_network(cfg, Ops())
+    both = open_network(cfg, open_device(card, precision)), open_network(cfg, Ops())
     images, truths = make_batch(0)
     for _ in range(3):
         for outputs in zip(*(net.forward(images) for net in both), strict=True):
@@ -100,25 +100,25 @@ def test_a_lower_precision_differs_by_a_few_of_its_roundings(card, precision, bi
     assert np.linalg.norm(found - expected) < 4 * 2**-bits * np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("card", CARDS)
+@pytest.mark.parametrize("card", DEVICES)
 def test_a_pool_of_small_integers_is_exact_in_bfloat16(card):
     def pooled(ops):
         random, window = np.random.default_rng(0), Window(3, 2, 2, 2)
         x, back = (ops.zeros((2, 7, 7, 8), ops.map_dtype) for _ in range(2))
-        delta, out, winners = (ops.zeros((2, 4, 4, 8), ops.map_dtype) for _ in range(3))
+        delta, out, argmax = (ops.zeros((2, 4, 4, 8), ops.map_dtype) for _ in range(3))
         for given in x, delta:
             ops.copy(ops.from_host(random.integers(-9, 9, given.shape).astype(np.float32)), given)
-        ops.maxpool(window, x, winners, out)
-        ops.maxpool_backward(window, winners, delta, None, back)
+        ops.maxpool(window, x, argmax, out)
+        ops.maxpool_backward(window, argmax, delta, None, back)
         return ops.to_host(out), ops.to_host(back)
 
-    np.testing.assert_equal(pooled(open_card(card, "bf16")), pooled(Ops()))
+    np.testing.assert_equal(pooled(open_device(card, "bf16")), pooled(Ops()))
 
 
-@pytest.mark.parametrize("card", CARDS)
+@pytest.mark.parametrize("card", DEVICES)
 @pytest.mark.parametrize("count", [4096, 4095], ids=["packs", "single"])
 def test_bfloat16_is_rounded_as_numpy_rounds_it(card, count):
-    ops = open_card(card, "bf16")
+    ops = open_device(card, "bf16")
     values = np.random.default_rng(0).standard_normal(count, np.float32)
     values[:6] = np.nan, np.inf, -np.inf, 1 + 2**-8, 1 + 3 * 2**-8, 3.4e38  # with two ties
     narrow = ops.zeros(count, ops.map_dtype)
@@ -132,24 +132,24 @@ def test_images_on_the_card_give_the_same_outputs(cuda, tmp_path):
 
 
 def test_a_pass_is_one_graph_that_takes_every_subdivision(tmp_path):
-    ops = open_card("kernels-on-host")
+    ops = open_device("kernels-on-host")
     network = open_network(write_cfg(tmp_path), ops)
     for _ in range(3):
         assert len(network.accumulate(*make_batch(0))) == SUBDIVISIONS
-    (graph,) = ops.card.graphs
+    (graph,) = ops.device.graphs
     assert [graph.count(f"cudnn {result}") for result in "ywx"] == [7, 7, 6]  # the image needs no delta
 
 
 def test_a_graph_is_recorded_again_after_scratch_memory_has_moved():
-    ops = open_card("kernels-on-host")
+    ops = open_device("kernels-on-host")
     total = ops.zeros(4)
     small = ops.compile([("bias_gradient", (ops.from_host(np.ones((1, 2, 3, 4))), total))])
     for _ in range(3):
         small()
-    assert len(ops.card.graphs) == 1
+    assert len(ops.device.graphs) == 1
     ops.bias_gradient(ops.zeros((1, 1, 1, 64)), ops.zeros(64))
     small()
-    assert len(ops.card.graphs) == 2
+    assert len(ops.device.graphs) == 2
     assert total.tolist() == [4 * 6] * 4
 
 
@@ -168,25 +168,25 @@ def test_an_inherited_operation_runs_between_two_graphs(cuda, monkeypatch):
 
 @pytest.mark.parametrize(("free", "expected"), [(10, 1), (100, 3), (150, 6), (200, 6), (250, 12)])
 def test_as_many_subdivisions_as_fit_run_at_once(free, expected):
-    ops = open_card("kernels-on-host")
-    ops.card.memory = free
+    ops = open_device("kernels-on-host")
+    ops.device.memory = free
     assert ops.subdivisions_at_once(12, 10, 50) == expected
-    ops.card.memory = 0  # now the arena has it
+    ops.device.memory = 0  # now the arena has it
     assert ops.subdivisions_at_once(12, 10, 50) == expected
 
 
 @pytest.mark.parametrize("card", ["on-gpu"])
 def test_nccl_takes_part_in_an_update(card, tmp_path):
     """With one card there is nothing to add, so this shows only that the calls are right."""
-    ops, alone = open_card(card), open_network(write_cfg(tmp_path), open_card(card))
-    if not ops.card.has_nccl():
+    ops, alone = open_device(card), open_network(write_cfg(tmp_path), open_device(card))
+    if not ops.device.has_nccl():
         pytest.skip("NCCL is not installed")
     network = open_network(write_cfg(tmp_path), ops)
-    network.store.share_batches(ops.card.adder(0, 1, lambda value: [value]), leads=True)
+    network.device_parameters.share_batches(ops.device.adder(0, 1, lambda value: [value]), leads=True)
     for net in network, alone:
         net.accumulate(*make_batch(0))
         net.update(0.001)
-    assert_close(*(net.store.to_host()[0]["weights"] for net in (network, alone)), 1e-5)
+    assert_close(*(net.device_parameters.to_host()[0]["weights"] for net in (network, alone)), 1e-5)
 
 
 def test_the_rarer_layers_equal_the_reference(cuda, tmp_path):

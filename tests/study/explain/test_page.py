@@ -20,10 +20,10 @@ def browser():
 @pytest.fixture
 def show(browser, explain):
     """Runs the command and opens its page, which must raise no error and ask for no other file."""
-    page, faults = browser.new_page(), []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda message: faults.append(message.text))
-    page.on("request", lambda request: request.is_navigation_request() or faults.append(request.url))
+    page, errors = browser.new_page(), []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("console", lambda message: errors.append(message.text))
+    page.on("request", lambda request: request.is_navigation_request() or errors.append(request.url))
 
     def run(*flags, **more):
         data = explain(*flags, **more)
@@ -32,7 +32,7 @@ def show(browser, explain):
 
     yield run
     page.close()
-    assert not faults
+    assert not errors
 
 
 def cells(page, selector):

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from pydarknet.backends.cpu.filters import Shares, share_of
+from pydarknet.backends.cpu.filters import Partition, part_of
 from pydarknet.backends.cpu.kernel import Launch, Map, Task, kernel, offsets, pixel_at
 from pydarknet.backends.cpu.machine import LANES, LINE, NR
-from pydarknet.backends.cpu.tile import Walk, multiply_packed
+from pydarknet.backends.cpu.tile import OffsetTables, multiply_packed
 from pydarknet.backends.cpu.vector import (
     load,
     prefetch,
@@ -32,33 +32,44 @@ from pydarknet.backends.cpu.winograd.transforms import apply_a, apply_gt, load_s
 from pydarknet.jit import Floats, scalar
 
 
-def gradient(lead: int, shares: Shares, x: np.ndarray, delta: np.ndarray, out: np.ndarray) -> Launch:
+def gradient(
+    pad_before: int, partition: Partition, x: np.ndarray, delta: np.ndarray, out: np.ndarray
+) -> Launch:
     """One group. `out` is (copy, panel, channel × 9, NR)."""
-    plenty = delta[..., 0].size >= 16 * 32 * shares.copies  # for a block of 32 tiles in every copy
-    tiles = cut(delta, lead, CHUNK // 2, 3 * MOST_TILES // 4, shares.copies if plenty else 1)
-    walk = Walk(
+    plenty = delta[..., 0].size >= 16 * 32 * partition.copies  # for a block of 32 tiles in every copy
+    tiles = cut(delta, pad_before, CHUNK // 2, 3 * MOST_TILES // 4, partition.copies if plenty else 1)
+    tables = OffsetTables(
         offsets(np.arange(tiles.chunk)),
         offsets(np.arange(tiles.most) * tiles.chunk),
         offsets(np.arange(tiles.chunk) * NR),
         False,
     )
-    arguments = x, delta, tiles, walk, shares, out, out.strides[0] // 4
-    return _gradient(shares.tasks, *arguments, scratch=scratch_size(tiles, shares.channels))
+    arguments = x, delta, tiles, tables, partition, out, out.strides[0] // 4
+    return _gradient(partition.tasks, *arguments, scratch=scratch_size(tiles, partition.channels))
 
 
 @kernel
 def _gradient(
-    task: Task, x: Map, delta: Map, tiles: Tiles, walk: Walk, shares: Shares, out: Floats, copy_step: int
+    task: Task,
+    x: Map,
+    delta: Map,
+    tiles: Tiles,
+    tables: OffsetTables,
+    partition: Partition,
+    out: Floats,
+    copy_step: int,
 ) -> None:
     """Some input channels and panels of one copy, summed over that copy's blocks."""
-    copy, channel, first = share_of(shares, task.number)
-    channels = min(shares.channels, x.c - channel)
+    copy, channel, first = part_of(partition, task.number)
+    channels = min(partition.channels, x.c - channel)
     spare, sums, deltas, inputs = divide_scratch(tiles, task.scratch)
     input_plane, output_plane = input_plane_size(tiles), output_plane_size(tiles)
-    for block in range(tiles.blocks * copy // shares.copies, tiles.blocks * (copy + 1) // shares.copies):
+    for block in range(
+        tiles.blocks * copy // partition.copies, tiles.blocks * (copy + 1) // partition.copies
+    ):
         transform_inputs(x, channel, channels, tiles, block, spare, inputs)
         start, count = span(tiles, block)
-        for column in range(first, min(first + shares.panels * NR, delta.c), NR):
+        for column in range(first, min(first + partition.panels * NR, delta.c), NR):
             width = min(NR, delta.c - column)
             for t in range(count):
                 _transform_delta(
@@ -75,7 +86,7 @@ def _gradient(
                     t, end = needing(tiles, block, i)
                     a = inputs + ((c // tiles.chunk * 36 + i) * input_plane + t * tiles.chunk)
                     b = deltas + (i * output_plane + t * NR)
-                    multiply_packed(sums + i * FILTER_PLANE, a, walk, b, height, width, end - t, False)
+                    multiply_packed(sums + i * FILTER_PLANE, a, tables, b, height, width, end - t, False)
                 _add_filters(sums, height, width, spare, raw)
 
 

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from pydarknet.activations import Activation
+from pydarknet.backends.cpu.epilogue import Epilogue, apply_epilogue, bias_at, rectify
 from pydarknet.backends.cpu.filters import Layout
-from pydarknet.backends.cpu.finish import Finish, bias_at, finish_line, rectify
 from pydarknet.backends.cpu.kernel import Launch, Map, Task, ceil_div, kernel, offsets, pixel_at
 from pydarknet.backends.cpu.machine import L2, LANES, LINE, MR, NR
-from pydarknet.backends.cpu.tile import Walk, multiply_packed
+from pydarknet.backends.cpu.tile import OffsetTables, multiply_packed
 from pydarknet.backends.cpu.vector import (
     is_given,
     load,
@@ -39,16 +39,16 @@ from pydarknet.jit import Floats, scalar
 
 
 def convolve(
-    layout: Layout, lead: int, x: np.ndarray, filters: np.ndarray, how: Finish, threads: int
+    layout: Layout, pad_before: int, x: np.ndarray, filters: np.ndarray, epilogue: Epilogue, threads: int
 ) -> Launch:
     """One group. `filters` is (panel, channel × 9, NR)."""
     # Larger blocks transform the filters less often, but smaller ones can keep their inputs in L2 too.
     cached = 3 * L2 // 4 // (36 * (layout.inputs + NR))
     most = min(cached if cached >= 6 * MR else MOST_TILES, MOST_TILES)
-    for_each_thread = how.out[..., 0].size // 16 * layout.panels // (2 * threads)
+    for_each_thread = epilogue.out[..., 0].size // 16 * layout.panels // (2 * threads)
     chunk = min(CHUNK, ceil_div(layout.inputs, LINE) * LINE)
-    tiles = cut(how.out, lead, chunk, min(most, max(for_each_thread, 3 * MR)))
-    walk = Walk(
+    tiles = cut(epilogue.out, pad_before, chunk, min(most, max(for_each_thread, 3 * MR)))
+    tables = OffsetTables(
         offsets(np.arange(tiles.most) * tiles.chunk),
         offsets(np.arange(tiles.chunk)),
         offsets(np.arange(tiles.most) * NR),
@@ -58,23 +58,25 @@ def convolve(
         tiles.blocks * layout.panels,
         x,
         tiles,
-        walk,
+        tables,
         filters,
-        how,
+        epilogue,
         scratch=scratch_size(tiles, layout.inputs),
     )
 
 
 @kernel
-def _convolve(task: Task, x: Map, tiles: Tiles, walk: Walk, filters: Floats, how: Finish) -> None:
+def _convolve(
+    task: Task, x: Map, tiles: Tiles, tables: OffsetTables, filters: Floats, epilogue: Epilogue
+) -> None:
     """One panel of one block of tiles."""
-    panels = (how.out.c - 1) // NR + 1
+    panels = (epilogue.out.c - 1) // NR + 1
     block, column = task.number // panels, task.number % panels * NR
     spare, transformed, outputs, inputs = divide_scratch(tiles, task.scratch)
     if task.previous // panels != block:
         transform_inputs(x, 0, x.c, tiles, block, spare, inputs)
 
-    (start, count), width = span(tiles, block), min(NR, how.out.c - column)
+    (start, count), width = span(tiles, block), min(NR, epilogue.out.c - column)
     input_plane, output_plane = input_plane_size(tiles), output_plane_size(tiles)
     for c in range(0, x.c, tiles.chunk):
         depth, raw = min(tiles.chunk, x.c - c), filters + (column * x.c + c * NR) * 9
@@ -90,13 +92,15 @@ def _convolve(task: Task, x: Map, tiles: Tiles, walk: Walk, filters: Floats, how
                 inputs + ((c // tiles.chunk * 36 + i) * input_plane + first * tiles.chunk),
                 transformed + i * FILTER_PLANE,
             )
-            multiply_packed(sums + first * NR, a, walk, b, end - first, width, depth, c > 0)
+            multiply_packed(sums + first * NR, a, tables, b, end - first, width, depth, c > 0)
     for t in range(count):
         coming = corner_of(tiles, start + t + 1)
-        _prefetch_tile(how.out, coming, column)
-        if is_given(how.addend.data):
-            _prefetch_tile(how.addend, coming, column)
-        _finish_tile(outputs + t * NR, output_plane, corner_of(tiles, start + t), column, width, how, spare)
+        _prefetch_tile(epilogue.out, coming, column)
+        if is_given(epilogue.residual.data):
+            _prefetch_tile(epilogue.residual, coming, column)
+        _write_tile(
+            outputs + t * NR, output_plane, corner_of(tiles, start + t), column, width, epilogue, spare
+        )
 
 
 @scalar
@@ -131,25 +135,28 @@ def _transform_filters(raw: Floats, depth: int, out: Floats) -> None:
 
 
 @scalar
-def _finish_tile(
-    sums: Floats, plane: int, corner: Any, column: int, width: int, how: Finish, spare: Floats
+def _write_tile(
+    sums: Floats, plane: int, corner: Any, column: int, width: int, epilogue: Epilogue, spare: Floats
 ) -> None:
     n, top, left = corner
-    adds_now = is_given(how.addend.data) and how.activation == Activation.LINEAR
+    adds_now = is_given(epilogue.residual.data) and epilogue.activation == Activation.LINEAR
     for lane in range(0, width, LANES):
         for j in range(6):
             store_all(spare + j * LANES, 6 * LANES, apply_at(*load_six(sums + (j * plane + lane), 6 * plane)))
         c, count = column + lane, width - lane
-        bias = bias_at(how, c, count)
-        for i in range(min(4, how.out.h - top)):
+        bias = bias_at(epilogue, c, count)
+        for i in range(min(4, epilogue.out.h - top)):
             line = apply_at(*load_six(spare + 6 * i * LANES, LANES))
-            addend, out = pixel_at(how.addend, n, top + i, left) + c, pixel_at(how.out, n, top + i, left) + c
+            residual, out = (
+                pixel_at(epilogue.residual, n, top + i, left) + c,
+                pixel_at(epilogue.out, n, top + i, left) + c,
+            )
             for j in range(4):
-                if left + j < how.out.w:
-                    value = rectify(how, line[j] + bias)
+                if left + j < epilogue.out.w:
+                    value = rectify(epilogue, line[j] + bias)
                     if adds_now:
-                        value += load_some(addend + j * how.addend.pixel, count)
-                    store_some(out + j * how.out.pixel, value, count)
-    if how.activation != Activation.LINEAR:
-        for y in range(top, min(top + 4, how.out.h)):
-            finish_line(how, n, y, left, min(4, how.out.w - left), column, column + width)
+                        value += load_some(residual + j * epilogue.residual.pixel, count)
+                    store_some(out + j * epilogue.out.pixel, value, count)
+    if epilogue.activation != Activation.LINEAR:
+        for y in range(top, min(top + 4, epilogue.out.h)):
+            apply_epilogue(epilogue, n, y, left, min(4, epilogue.out.w - left), column, column + width)

@@ -34,10 +34,10 @@ class Tiles(NamedTuple):
     chunk: int  # input channels in one product
     h: int
     w: int
-    lead: int  # padding above and to the left of the input
+    pad_before: int  # padding above and to the left of the input
 
 
-def cut(out: np.ndarray, lead: int, chunk: int, most: int, multiple: int = 1) -> Tiles:
+def cut(out: np.ndarray, pad_before: int, chunk: int, most: int, multiple: int = 1) -> Tiles:
     n, h, w, _ = out.shape
     corners = np.indices((n, ceil_div(h, 4), ceil_div(w, 4))).reshape(3, -1).T * (1, 4, 4)
     total = len(corners)
@@ -54,7 +54,7 @@ def cut(out: np.ndarray, lead: int, chunk: int, most: int, multiple: int = 1) ->
         chunk,
         h,
         w,
-        lead,
+        pad_before,
     )
 
 
@@ -110,7 +110,7 @@ def transform_inputs(
     plane, (start, count) = input_plane_size(tiles), span(tiles, block)
     for t in range(count):
         n, out_y, out_x = corner_of(tiles, start + t)
-        y, left = out_y - tiles.lead, out_x - tiles.lead
+        y, left = out_y - tiles.pad_before, out_x - tiles.pad_before
         inside = y >= 0 and y + 6 <= x.h and left >= 0 and left + 6 <= x.w
         for c in range(0, channels, LANES):
             for j in range(6):

@@ -3,16 +3,16 @@
 // This file is built once for each ACTIVATION in use, so that no pixel has to choose one. ACTIVATE and
 // ACTIVATE_BACKWARD are translated from activations.py. A subdivision has `images` images.
 
-// out = activation(gain * x + shift) + addend: batch norm, the activation and a shortcut in one pass.
+// out = activation(gain * x + shift) + residual: batch norm, the activation and a shortcut in one pass.
 // gain and shift are (subdivision, C), and either may be None.
-KERNEL activate(Shape shape, int images, View x, View gain, View shift, View addend, View out) {
+KERNEL activate(Shape shape, int images, View x, View gain, View shift, View residual, View out) {
     if (own_channel() >= shape.c) return;
     Place channel = {0, 0, blockIdx.x / images, own_channel()};
     Pack by, plus = {};
     EACH_LANE by.lane[i] = 1;
     if (gain.data) by = gain[channel];
     if (shift.data) plus = shift[channel];
-    auto read = [&](Place at) { return Two{x.load(at), addend.data ? addend.load(at) : Pack{}}; };
+    auto read = [&](Place at) { return Two{x.load(at), residual.data ? residual.load(at) : Pack{}}; };
     sweep(shape, read, [&](Place at, Two given) {
         auto [value, more] = given;
         EACH_LANE value.lane[i] = ACTIVATE(ACTIVATION, fmaf(value.lane[i], by.lane[i], plus.lane[i])) + more.lane[i];
@@ -62,10 +62,10 @@ KERNEL sum_deltas(Shape shape, int images, View x, View terms, View delta, doubl
 KERNEL batch_norm_backward(Shape shape, int images, View x, View terms, View factors, View delta, View out) {
     unsigned s = blockIdx.x / images, c = own_channel();
     if (c >= shape.c) return;
-    Pack slope = factors[row_of(s, SLOPE, c)], offset = factors[row_of(s, OFFSET, c)];
-    Pack pull = factors[row_of(s, PULL, c)];
+    Pack by_delta = factors[row_of(s, BY_DELTA, c)], offset = factors[row_of(s, OFFSET, c)];
+    Pack by_input = factors[row_of(s, BY_INPUT, c)];
     sweep_inside(shape, images, x, terms, delta, [&](Place at, Pack inner, Pack centred) {
-        EACH_LANE inner.lane[i] = slope.lane[i] * (inner.lane[i] - offset.lane[i] - centred.lane[i] * pull.lane[i]);
+        EACH_LANE inner.lane[i] = by_delta.lane[i] * (inner.lane[i] - offset.lane[i] - centred.lane[i] * by_input.lane[i]);
         out.store(at, inner);
     });
 }

@@ -17,12 +17,12 @@ KERNEL sum_values(Shape shape, int images, View x, double* sums) {
     add_to_sums(shape, blockIdx.x / images, {total, {}}, sums);
 }
 
-// out = scale * the first of the sums + addend. `shape` is (subdivision, 1, 1, C).
-KERNEL scale_sums(Shape shape, float scale, const double* sums, View addend, View out) {
+// out = scale * the first of the sums + residual. `shape` is (subdivision, 1, 1, C).
+KERNEL scale_sums(Shape shape, float scale, const double* sums, View residual, View out) {
     FIND_PLACE(shape);
     Pack value;
     EACH_LANE value.lane[i] = scale * sums[at.n * 2 * shape.c + at.c + i];
-    finish(value, addend, out, at);
+    finish(value, residual, out, at);
 }
 
 // Values are measured from the subdivision's first pixel, so that a large mean does not swamp the variance.
@@ -44,7 +44,7 @@ KERNEL sum_moments(Shape shape, int images, View x, double* sums) {
 
 // `shape` is (1, 1, 1, C). A subdivision has `count` values in each channel.
 KERNEL batch_norm_terms(Shape shape, Norm norm, int subdivisions, int images, int count, View x, const double* sums,
-                        View scales, View biases, const float* shares, View rolling_sums, View terms) {
+                        View scales, View biases, const float* rolling_weights, View rolling_sums, View terms) {
     FIND_PLACE(shape);
     double divisor = greater(count - (double)norm.unbiased, 1.0);
     for (unsigned s = 0; s < subdivisions; ++s) EACH_LANE {
@@ -57,8 +57,8 @@ KERNEL batch_norm_terms(Shape shape, Norm norm, int subdivisions, int images, in
         terms[row_of(s, GAIN, at.c)].lane[i] = gain;
         terms[row_of(s, SHIFT, at.c)].lane[i] = biases[at].lane[i] - mean * gain;
         if (rolling_sums.data) {
-            rolling_sums[row_of(0, MEAN, at.c)].lane[i] += shares[s] * mean;
-            rolling_sums[row_of(0, VARIANCE, at.c)].lane[i] += shares[s] * variance;
+            rolling_sums[row_of(0, MEAN, at.c)].lane[i] += rolling_weights[s] * mean;
+            rolling_sums[row_of(0, VARIANCE, at.c)].lane[i] += rolling_weights[s] * variance;
         }
     }
 }
@@ -83,9 +83,9 @@ KERNEL batch_norm_factors(Shape shape, Norm norm, int subdivisions, int count, c
         float variance = terms[row_of(s, VARIANCE, at.c)].lane[i], padded = variance + norm.backward_inside;
         for_bias[i] += total;
         for_scale[i] += moment / deviation(norm, variance);
-        factors[row_of(s, SLOPE, at.c)].lane[i] = scales[at].lane[i] / sqrtf(padded);
+        factors[row_of(s, BY_DELTA, at.c)].lane[i] = scales[at].lane[i] / sqrtf(padded);
         factors[row_of(s, OFFSET, at.c)].lane[i] = total / count;
-        factors[row_of(s, PULL, at.c)].lane[i] = moment / count / padded;
+        factors[row_of(s, BY_INPUT, at.c)].lane[i] = moment / count / padded;
     }
     EACH_LANE {
         scale_gradient[at].lane[i] += for_scale[i];

@@ -11,22 +11,22 @@ KERNEL clear(Shape shape, View out) {
     out.store(at, Pack{});
 }
 
-KERNEL combine(Shape shape, float alpha, View x, float beta, View addend, View out) {
+KERNEL combine(Shape shape, float alpha, View x, float beta, View residual, View out) {
     FIND_PLACE(shape);
     Pack value = x.load(at);
     EACH_LANE value.lane[i] *= alpha;
-    if (addend.data) {
-        Pack more = addend.load(at);
+    if (residual.data) {
+        Pack more = residual.load(at);
         EACH_LANE value.lane[i] += beta * more.lane[i];
     }
     out.store(at, value);
 }
 
-KERNEL multiply(Shape shape, View x, View factor, View addend, View out) {
+KERNEL multiply(Shape shape, View x, View factor, View residual, View out) {
     FIND_PLACE(shape);
     Pack value = x.load(at), by = factor.load(at);
     EACH_LANE value.lane[i] *= by.lane[i];
-    finish(value, addend, out, at);
+    finish(value, residual, out, at);
 }
 
 // The probability is a double so that its threshold, and so the mask, is the CPU's to the last bit.

@@ -1,16 +1,16 @@
 // Max pooling. A thread writes one pack and gathers what it needs, so nothing is added twice.
 
-struct Window { int size, stride_y, stride_x, lead, dilation; };
+struct Window { int size, stride_y, stride_x, pad_before, dilation; };
 
 // `shape` is that of `out`; x has h rows of w. As in NumPy, the first NaN beats any number.
-KERNEL maxpool(Shape shape, Window window, int h, int w, View x, View winners, View out) {
+KERNEL maxpool(Shape shape, Window window, int h, int w, View x, View argmax, View out) {
     FIND_PLACE(shape);
     Pack best = {}, winner = {};
     for (int ky = 0, tap = 0; ky < window.size; ++ky) {
 #pragma unroll 2  // the usual size. The compiler would unroll further, and spill a register
         for (int kx = 0; kx < window.size; ++kx, ++tap) {
-            int row = (int)at.y * window.stride_y - window.lead + ky * window.dilation;
-            int column = (int)at.x * window.stride_x - window.lead + kx * window.dilation;
+            int row = (int)at.y * window.stride_y - window.pad_before + ky * window.dilation;
+            int column = (int)at.x * window.stride_x - window.pad_before + kx * window.dilation;
             Pack seen;
             EACH_LANE seen.lane[i] = -3.402823466e38f;
             if (row >= 0 && row < h && column >= 0 && column < w)
@@ -22,17 +22,17 @@ KERNEL maxpool(Shape shape, Window window, int h, int w, View x, View winners, V
         }
     }
     out.store(at, best);
-    if (winners.data) winners.store(at, winner);
+    if (argmax.data) argmax.store(at, winner);
 }
 
 // The output row or column whose k-th tap reads input `position`, or -1.
 __device__ inline int reader(Window window, int position, int k, int stride, int outputs) {
-    int distance = position + window.lead - k * window.dilation;
+    int distance = position + window.pad_before - k * window.dilation;
     return distance >= 0 && distance % stride == 0 && distance / stride < outputs ? distance / stride : -1;
 }
 
 // `shape` is that of `out`; delta has h rows of w.
-KERNEL maxpool_backward(Shape shape, Window window, int h, int w, View winners, View delta, View addend, View out) {
+KERNEL maxpool_backward(Shape shape, Window window, int h, int w, View argmax, View delta, View residual, View out) {
     FIND_PLACE(shape);
     Pack total = {};
     for (int ky = 0; ky < window.size; ++ky) {
@@ -41,9 +41,9 @@ KERNEL maxpool_backward(Shape shape, Window window, int h, int w, View winners, 
             int column = reader(window, at.x, kx, window.stride_x, w);
             if (column < 0) continue;
             Place from = {at.n, (unsigned)row, (unsigned)column, at.c};
-            Pack winner = winners.load(from), part = delta.load(from);
+            Pack winner = argmax.load(from), part = delta.load(from);
             EACH_LANE if (winner.lane[i] == ky * window.size + kx) total.lane[i] += part.lane[i];
         }
     }
-    finish(total, addend, out, at);
+    finish(total, residual, out, at);
 }

@@ -9,7 +9,7 @@
 //   terms  (subdivision, 4, C)
 
 enum { MEAN, VARIANCE, GAIN, SHIFT };  // the rows of `terms`
-enum { SLOPE, OFFSET, PULL };          // the rows of `factors`
+enum { BY_DELTA, OFFSET, BY_INPUT };          // the rows of `factors`
 
 struct Two { Pack first, second; };
 

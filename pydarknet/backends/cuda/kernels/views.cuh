@@ -59,10 +59,10 @@ __device__ inline bool find_place(Shape shape, Place& at) {
     return at.n < shape.n;
 }
 
-// out = value + addend, if there is one.
-__device__ inline void finish(Pack value, View addend, View out, Place at) {
-    if (addend.data) {
-        Pack more = addend.load(at);
+// out = value + residual, if there is one.
+__device__ inline void finish(Pack value, View residual, View out, Place at) {
+    if (residual.data) {
+        Pack more = residual.load(at);
         EACH_LANE value.lane[i] += more.lane[i];
     }
     out.store(at, value);

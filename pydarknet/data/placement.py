@@ -1,7 +1,7 @@
 """A training sample as a recipe: patches of pictures, which the host or a GPU then paints.
 
-The augmentations only make patches, and change no pixel. `Painter` is the host's way to carry them
-out, and `gpu_painter.py` has a GPU's.
+The augmentations only make patches, and change no pixel. `Augmenter` is the host's way to carry them
+out, and `gpu_augmenter.py` has a GPU's.
 """
 
 from collections.abc import Callable
@@ -26,40 +26,40 @@ class Span(NamedTuple):
         return (pixels - np.float32(self.origin)) * np.float32(self.step)
 
 
-class Tint(NamedTuple):
+class HsvJitter(NamedTuple):
     hue: float  # added, in turns
     saturation: float  # factors
     exposure: float
 
 
-class Patch(NamedTuple):
-    picture: Array  # (H, W, C) uint8
+class Placement(NamedTuple):
+    image: Array  # (H, W, C) uint8
     across: Span
     down: Span
-    tint: Tint
+    hsv: HsvJitter
     border: Colour = BLACK  # what lies around the picture
     on_grey: bool = False  # the rest of the input turns grey, and is tinted too. Otherwise it is left alone
 
 
 Pick = Callable[[], tuple[np.ndarray, np.ndarray]]  # gives a random picture and its truths
-Paint = Callable[[Patch], None]  # onto one sample's input
+Render = Callable[[Placement], None]  # onto one sample's input
 
 
-class Painter:
-    """Any number of threads may `paint` at once, each onto an image of its own."""
+class Augmenter:
+    """Any number of threads may `render` at once, each onto an image of its own."""
 
     def new_batch(self, shape: tuple[int, ...]) -> Array:
         return np.empty(shape, np.float32)
 
-    def paint(self, out: Array, patch: Patch) -> None:
+    def render(self, out: Array, placement: Placement) -> None:
         """C's `place_image`, `flip_image` and `distort_image`. `out` is one (C, H, W) image of a batch."""
-        across, down = patch.across, patch.down
+        across, down = placement.across, placement.down
         left, top = across.start, down.start
-        if not patch.on_grey:
+        if not placement.on_grey:
             out, left, top = out[:, top : down.end, left : across.end], 0, 0
         planes = out if out.flags.c_contiguous else np.empty_like(out)
-        resample(patch.picture, across.positions(), down.positions(), planes, left, top, patch.border)
-        distort(planes, *patch.tint)
+        resample(placement.image, across.positions(), down.positions(), planes, left, top, placement.border)
+        distort(planes, *placement.hsv)
         if planes is not out:
             out[...] = planes
 

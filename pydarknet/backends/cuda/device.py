@@ -26,7 +26,7 @@ Size = tuple[int, int, int]
 WORKSPACES = 16  # a cuDNN engine may borrow one such part of the card's memory
 
 
-class Card:
+class Device:
     xp = cupy
 
     def __init__(self, index: int, precision: str) -> None:

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pydarknet.architecture import Architecture
 from pydarknet.data.dataset import Dataset
 from pydarknet.data.images import image_size, letterbox_size
 from pydarknet.errors import CfgError
 from pydarknet.formats.cfg import MAX_BYTES, Section
 from pydarknet.formats.files import read_lines
 from pydarknet.layers.region import Region
+from pydarknet.network.architecture import Architecture
+from pydarknet.network.settings import Settings
 from pydarknet.prepare.anchors import anchors_text, average_iou, find_anchors
 from pydarknet.prepare.job import lines
-from pydarknet.settings import Settings
 
 log = logging.getLogger("pydarknet")
 
@@ -27,7 +27,7 @@ Changes = dict[Section, dict[str, object]]
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Overrides:
     """What is None comes from the template, or from the size of the data set."""
 
     width: int | None = None
@@ -37,23 +37,25 @@ class Wishes:
     seed: int = 0
 
 
-def tailor(template: Architecture, dataset: Dataset, wishes: Wishes) -> str:
+def generate_cfg(template: Architecture, dataset: Dataset, overrides: Overrides) -> str:
     """The text of the new cfg."""
     settings = template.settings
-    width, height = wishes.width or settings.width, wishes.height or settings.height
+    width, height = overrides.width or settings.width, overrides.height or settings.height
     changes: Changes = {settings.section: {"width": width, "height": height}}
-    changes[settings.section] |= _schedule(settings, len(dataset), wishes)
-    changes |= _heads(template, dataset, width, height, wishes.seed)
+    changes[settings.section] |= _schedule(settings, len(dataset), overrides)
+    changes |= _heads(template, dataset, width, height, overrides.seed)
     heading = f"# Made by `pydarknet init` from {template.path.name}, for {dataset.classes} classes."
     return lines([heading, *_changed_lines(template, changes)])
 
 
-def _schedule(settings: Settings, images: int, wishes: Wishes) -> dict[str, object]:
+def _schedule(settings: Settings, images: int, overrides: Overrides) -> dict[str, object]:
     """A subdivision is no larger than the template's, which was chosen to fit in memory."""
-    batch = wishes.batch or (16 if images < SMALL_SET else 64)
+    batch = overrides.batch or (16 if images < SMALL_SET else 64)
     at_once = settings.batch // settings.subdivisions if settings.batch > 1 else 4
     subdivisions = next(n for n in range(1, batch + 1) if batch % n == 0 and batch // n <= at_once)
-    iterations = wishes.max_batches or max(FEWEST_ITERATIONS, math.ceil(EPOCHS * images / batch / 100) * 100)
+    iterations = overrides.max_batches or max(
+        FEWEST_ITERATIONS, math.ceil(EPOCHS * images / batch / 100) * 100
+    )
     log.info("%d iterations of %d images: %.0f epochs", iterations, batch, iterations * batch / images)
     options: dict[str, object] = {"batch": batch, "subdivisions": subdivisions, "max_batches": iterations}
     options["burn_in"] = min(iterations // 10, 1000)

@@ -37,7 +37,7 @@ class Folder:
     labelled: bool = False
 
 
-class Survey:
+class ListValidator:
     def __init__(self, list_path: Path, classes: int | None, labels_only: bool) -> None:
         self.list_path = list_path
         self.classes = classes
@@ -84,10 +84,10 @@ class Survey:
             self._cases["Images with two label files that differ; remove the wrong ones"].add(
                 " and ".join(files)
             )
-        for remark in labels.remarks:
-            self.notes[remark.value] += 1
-        for fault, line, text in labels.faults:
-            self._cases[f"Label rows {fault.value}"].add(f"{files[0]}:{line}: {text[:80]!r}")
+        for warning in labels.warnings:
+            self.notes[warning.value] += 1
+        for kind, line, text in labels.errors:
+            self._cases[f"Label rows {kind.value}"].add(f"{files[0]}:{line}: {text[:80]!r}")
         for box, line in zip(labels.boxes, labels.lines, strict=True):
             self._ids.add(box[0])
             if self.classes is not None and box[0] >= self.classes:
@@ -133,7 +133,7 @@ class Survey:
 
 
 def _content(labels: Labels) -> object:
-    return sorted(labels.boxes), [text for _, _, text in labels.faults]
+    return sorted(labels.boxes), [text for _, _, text in labels.errors]
 
 
 def _judge_unlabelled(name: str, folder: Folder, cases: defaultdict[str, Cases]) -> None:

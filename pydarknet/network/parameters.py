@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pydarknet.architecture import Architecture
 from pydarknet.errors import WeightsError
 from pydarknet.formats.files import StrPath
 from pydarknet.formats.weights import FLOAT, CutShortError, Header, read_weights, write_weights
 from pydarknet.layers.base import Layer
+from pydarknet.network.architecture import Architecture
 
 Values = dict[str, np.ndarray]
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pydarknet.architecture import Architecture
 from pydarknet.backends.reference import Array, Ops
 from pydarknet.backends.tape import Tensor, tensors_in
 from pydarknet.errors import DeviceError
 from pydarknet.layers.base import State
-from pydarknet.layers.passes import Job, Pass
+from pydarknet.layers.passes import Pass, PlanKey
+from pydarknet.network.architecture import Architecture
 
 MAX_PLANS = 24  # more than the sizes of random=1, with room for evaluation
 
@@ -43,11 +43,11 @@ class Planner:
     def __init__(self, architecture: Architecture, ops: Ops, states: Sequence[State], keep: bool) -> None:
         self.architecture, self.ops, self.states, self.keep = architecture, ops, states, keep
         self._arena = ops.zeros(0, np.uint8)
-        self._plans: dict[Job, Plan] = {}  # the least recently used first
+        self._plans: dict[PlanKey, Plan] = {}  # the least recently used first
 
-    def plan(self, job: Job) -> Plan:
-        plan = self._plans.pop(job, None) or self.compile(self._record(job, self.states))
-        self._plans[job] = plan
+    def plan(self, key: PlanKey) -> Plan:
+        plan = self._plans.pop(key, None) or self.compile(self._record(key, self.states))
+        self._plans[key] = plan
         if len(self._plans) > MAX_PLANS:
             del self._plans[next(iter(self._plans))]
         return plan
@@ -58,24 +58,24 @@ class Planner:
             self._plans.clear()  # they point into the arena that is too small
             self._arena = self.ops.zeros(0, np.uint8)
             if size > (free := self.ops.free_bytes()):
-                job = recorded.job
+                key = recorded.key
                 raise DeviceError(
-                    f"{self.architecture.path} needs {size / 1e9:.1f} GB for {job.images} images of "
-                    f"{job.size} at once, and {free / 1e9:.1f} GB is free; "
+                    f"{self.architecture.path} needs {size / 1e9:.1f} GB for {key.images} images of "
+                    f"{key.size} at once, and {free / 1e9:.1f} GB is free; "
                     "use a smaller size or, in training, more subdivisions"
                 )
             self._arena = self.ops.zeros(size, np.uint8)
         return Plan(recorded, self._arena, offsets)
 
-    def arena_bytes(self, job: Job) -> int:
+    def arena_bytes(self, key: PlanKey) -> int:
         """What the job's tensors would take. Nothing is allocated."""
         absent: State = defaultdict(lambda: None)
-        return self._record(job, [absent] * len(self.states)).tape.lay_out(reuse=not self.keep)[1]
+        return self._record(key, [absent] * len(self.states)).tape.lay_out(reuse=not self.keep)[1]
 
-    def _record(self, job: Job, states: Sequence[State]) -> Pass:
+    def _record(self, key: PlanKey, states: Sequence[State]) -> Pass:
         layers, heads = self.architecture.layers, self.architecture.heads
         recorded = Pass(
-            job, layers, self.architecture.shapes(job.size.w, job.size.h), states, self.ops, self.keep
+            key, layers, self.architecture.shapes(key.size.w, key.size.h), states, self.ops, self.keep
         )
         recorded.record()
         wanted = [recorded.saved[head.index] for head in heads] or [recorded.outputs[len(layers) - 1]]

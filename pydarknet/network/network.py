@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from pydarknet.architecture import Architecture
 from pydarknet.backends import open_backend
 from pydarknet.backends.noise import mix
 from pydarknet.backends.reference import Ops
@@ -17,12 +16,13 @@ from pydarknet.errors import DarknetError, DataError
 from pydarknet.formats.files import StrPath
 from pydarknet.layers.base import Layer, Shape
 from pydarknet.layers.head import Head
-from pydarknet.layers.passes import Job
-from pydarknet.loss.figures import Figures
+from pydarknet.layers.passes import PlanKey
 from pydarknet.loss.report import MATCH_FIELDS, Match
-from pydarknet.parameters import Parameters
-from pydarknet.plan import Plan, Planner
-from pydarknet.store import Store
+from pydarknet.loss.stats import Stats
+from pydarknet.network.architecture import Architecture
+from pydarknet.network.device_parameters import DeviceParameters
+from pydarknet.network.parameters import Parameters
+from pydarknet.network.plan import Plan, Planner
 
 LEAST_CAPACITY = 128  # truths per image. A fuller image makes a new plan, with twice the room
 
@@ -36,11 +36,11 @@ class HeadLoss:
     delta: np.ndarray
     roles: np.ndarray  # (N, anchors, H, W): the constants of `pydarknet.loss.report`
     assignments: list[list[Match]]  # for each image, the truths that this head took
-    figures: Figures
+    stats: Stats
 
     @property
     def cost(self) -> float:
-        return self.figures.cost
+        return self.stats.cost
 
 
 class LayerView:
@@ -61,7 +61,7 @@ class LayerView:
     def delta(self) -> np.ndarray:
         """As C's `l.delta` after the backward pass: for a convolution, past its activation and batch norm."""
         plan = self._latest()
-        if not plan.recorded.job.capacity:
+        if not plan.recorded.key.capacity:
             raise DarknetError("the latest pass had no truths, and so no deltas; call train_step or loss")
         if self.layer.index not in plan.recorded.deltas:
             return np.zeros_like(self.output)
@@ -101,8 +101,8 @@ class Network:
         self.seen, self.seed = parameters.seen, seed
         self.ops = device if isinstance(device, Ops) else open_backend(device, threads, precision)
         self.device = self.ops.description
-        self.store = Store(parameters, self.ops)
-        self.planner = Planner(architecture, self.ops, self.store.states, keep)
+        self.device_parameters = DeviceParameters(parameters, self.ops)
+        self.planner = Planner(architecture, self.ops, self.device_parameters.states, keep)
         self.latest: Plan | None = None  # only with `keep`
         self._lock = threading.RLock()
         self._at_once: dict[tuple[Shape, int], int] = {}
@@ -119,7 +119,7 @@ class Network:
         with self._lock:
             for first in range(0, len(images), step):
                 some = images[first : first + step]
-                plan = self._run(Job(len(some), size), some)
+                plan = self._run(PlanKey(len(some), size), some)
                 shown = self.heads or self.architecture.layers[-1:]
                 parts.append(
                     [plan.read(plan.recorded.outputs[layer.index].channels_first()) for layer in shown]
@@ -138,12 +138,12 @@ class Network:
         """
         size, truths = self._size_of(images), self._checked(truths, len(images))
         with self._lock:
-            plan = self._run(Job(len(images), size, training, capacity=_capacity(truths)), images, truths)
+            plan = self._run(PlanKey(len(images), size, training, capacity=_capacity(truths)), images, truths)
             return [self._head_loss(plan, head) for head in self.heads]
 
     def accumulate(
         self, images: np.ndarray, truths: Sequence[np.ndarray], subdivisions: range | None = None
-    ) -> list[list[Figures]]:
+    ) -> list[list[Stats]]:
         """Forward and backward, for `update` to commit. Returns figures by subdivision and head.
 
         The images are the cfg's whole batch, or those of a range of its `subdivisions`.
@@ -161,28 +161,28 @@ class Network:
         truths = self._checked(truths, len(images))
         at_once = self._subdivisions_at_once(size, len(subdivisions))
         first_trained = self.architecture.first_trained(self.iteration)
-        job = Job(each * at_once, size, True, True, at_once, _capacity(truths), first_trained)
+        key = PlanKey(each * at_once, size, True, True, at_once, _capacity(truths), first_trained)
 
-        figures: list[list[Figures]] = []
+        stats: list[list[Stats]] = []
         with self._lock:
-            self.store.begin_batch()
-            for first in range(0, len(images), job.images):
-                some = slice(first, first + job.images)
-                plan = self._run(job, images[some], truths[some], position=subdivisions.start * each + first)
-                figures += map(list, zip(*(self._figures(plan, head) for head in self.heads), strict=True))
-        return figures
+            self.device_parameters.begin_batch()
+            for first in range(0, len(images), key.images):
+                some = slice(first, first + key.images)
+                plan = self._run(key, images[some], truths[some], position=subdivisions.start * each + first)
+                stats += map(list, zip(*(self._figures(plan, head) for head in self.heads), strict=True))
+        return stats
 
     def update(self, rate: float) -> None:
         """Commit the batch: its gradients at this learning rate, and its rolling statistics."""
         with self._lock:
-            self.store.update(rate)
+            self.device_parameters.update(rate)
             self.seen += self.settings.batch
-            self.store.average(self.iteration)
+            self.device_parameters.average(self.iteration)
 
     def parameters(self) -> Parameters:
         """Up to date, on the host. They change at the next update or, with a GPU, at the next call."""
         with self._lock:
-            parameters = self.store.to_host()
+            parameters = self.device_parameters.to_host()
             parameters.seen = self.seen
             return parameters
 
@@ -191,10 +191,10 @@ class Network:
             self.parameters().save(path)
 
     def optimizer_state(self) -> dict[str, np.ndarray]:
-        return self.store.optimizer_state()
+        return self.device_parameters.optimizer_state()
 
     def restore_optimizer(self, state: Mapping[str, np.ndarray]) -> None:
-        self.store.restore_optimizer(state)
+        self.device_parameters.restore_optimizer(state)
 
     def free_bytes(self) -> int:
         return self.ops.free_bytes()
@@ -211,7 +211,7 @@ class Network:
 
     def _subdivision_bytes(self, size: Shape, subdivisions: int) -> int:
         images, deepest = self.settings.batch // subdivisions, self.architecture.first_trained(math.inf)
-        return self.planner.arena_bytes(Job(images, size, True, True, 1, LEAST_CAPACITY, deepest))
+        return self.planner.arena_bytes(PlanKey(images, size, True, True, 1, LEAST_CAPACITY, deepest))
 
     def _subdivisions_at_once(self, size: Shape, count: int) -> int:
         if (size, count) not in self._at_once:
@@ -222,33 +222,33 @@ class Network:
         return self._at_once[size, count]
 
     def _run(
-        self, job: Job, images: np.ndarray, truths: Sequence[np.ndarray] = (), position: int = 0
+        self, key: PlanKey, images: np.ndarray, truths: Sequence[np.ndarray] = (), position: int = 0
     ) -> Plan:
-        plan = self.load(job, images, truths, position)
+        plan = self.load(key, images, truths, position)
         plan.run()
         self.latest = plan if self.planner.keep else None
         return plan
 
-    def load(self, job: Job, images: np.ndarray, truths: Sequence[np.ndarray], position: int = 0) -> Plan:
+    def load(self, key: PlanKey, images: np.ndarray, truths: Sequence[np.ndarray], position: int = 0) -> Plan:
         """A pass, ready to run. `position` is the first image's place in its batch."""
-        self.store.prepare(job.training)
-        plan = self.planner.plan(job)
+        self.device_parameters.prepare(key.training)
+        plan = self.planner.plan(key)
         inputs = plan.recorded
         plan.write(inputs.images, images)
-        if job.training:
-            positions = position + np.arange(job.images, dtype=np.int64)
+        if key.training:
+            positions = position + np.arange(key.images, dtype=np.int64)
             plan.write(inputs.keys, mix(mix(mix(self.seed) + self.iteration) + positions) >> 1)
-        if job.backward:
+        if key.backward:
             # A subdivision's statistics fade a little with each one that follows it in the batch.
-            rate, each = self.dialect.batch_norm.rolling_rate, job.images // job.subdivisions
-            following = self.settings.subdivisions - 1 - position // each - np.arange(job.subdivisions)
-            plan.write(inputs.shares, rate * (1 - rate) ** following)
-        if job.capacity:
-            rows = np.zeros((job.images, job.capacity, 5), np.float32)
+            rate, each = self.dialect.batch_norm.rolling_rate, key.images // key.subdivisions
+            following = self.settings.subdivisions - 1 - position // each - np.arange(key.subdivisions)
+            plan.write(inputs.rolling_weights, rate * (1 - rate) ** following)
+        if key.capacity:
+            rows = np.zeros((key.images, key.capacity, 5), np.float32)
             for image_rows, truth in zip(rows, truths, strict=True):
                 image_rows[: len(truth)] = truth
-            each = job.images // job.subdivisions  # C counts a subdivision as seen before it runs it
-            seen = self.seen + position + (np.arange(job.images) // each + 1) * each
+            each = key.images // key.subdivisions  # C counts a subdivision as seen before it runs it
+            seen = self.seen + position + (np.arange(key.images) // each + 1) * each
             plan.write(inputs.seen, np.minimum(seen, 2**31 - 1))
             plan.write(inputs.truths.rows, rows.reshape(-1))
             plan.write(inputs.truths.counts, np.array([len(truth) for truth in truths]))
@@ -292,19 +292,17 @@ class Network:
         rows = plan.read(report.matches).reshape(-1, report.capacity, MATCH_FIELDS)
         return [image[:count] for image, count in zip(rows, plan.read(report.match_counts), strict=True)]
 
-    def _figures(self, plan: Plan, head: Head) -> list[Figures]:
+    def _figures(self, plan: Plan, head: Head) -> list[Stats]:
         """For each subdivision."""
-        report, groups = plan.recorded.saved[head.index].report, plan.recorded.job.subdivisions
+        report, groups = plan.recorded.saved[head.index].report, plan.recorded.key.subdivisions
 
         def sums(tensor: Tensor) -> list[float]:
             return plan.read(tensor).reshape(groups, -1).sum(axis=1, dtype=np.float64).tolist()
 
-        matches, each = self._matches(plan, head), plan.recorded.job.images // groups
+        matches, each = self._matches(plan, head), plan.recorded.key.images // groups
         slots = report.roles.shape[0] // groups
         return [
-            Figures.of(
-                head.index, cost, slots, objectness, np.concatenate(matches[i * each : (i + 1) * each])
-            )
+            Stats.of(head.index, cost, slots, objectness, np.concatenate(matches[i * each : (i + 1) * each]))
             for i, (cost, objectness) in enumerate(
                 zip(sums(report.costs), sums(report.objectness), strict=True)
             )
@@ -319,7 +317,7 @@ class Network:
             delta=plan.read(tensors.delta),
             roles=plan.read(tensors.report.roles).reshape(images, -1, h, w),
             assignments=[[Match.from_row(row) for row in rows] for rows in self._matches(plan, head)],
-            figures=self._figures(plan, head)[0],
+            stats=self._figures(plan, head)[0],
         )
 
 

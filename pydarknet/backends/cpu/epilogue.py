@@ -1,4 +1,4 @@
-"""What follows a convolution's sums: bias, activation and addend."""
+"""What follows a convolution's sums: bias, activation and residual."""
 
 from typing import Any, NamedTuple
 
@@ -11,8 +11,8 @@ from pydarknet.jit import Floats, scalar, scalar_out_of_line, where
 RECTIFIERS = Activation.LINEAR, Activation.LEAKY, Activation.RELU
 
 
-class Finish(NamedTuple):
-    """out = activation(max(x, slope·x)) + addend, where x is the sum plus the bias.
+class Epilogue(NamedTuple):
+    """out = activation(max(x, slope·x)) + residual, where x is the sum plus the bias.
 
     A rectifier is just a slope, applied while the sums are in registers. Any other activation is a
     second visit, while they are in cache.
@@ -21,29 +21,29 @@ class Finish(NamedTuple):
     biases: Floats
     slope: float
     activation: int
-    addend: AsMap
+    residual: AsMap
     out: AsMap
 
     @classmethod
-    def of(cls, biases: Floats, activation: int, addend: AsMap, out: AsMap) -> "Finish":
+    def of(cls, biases: Floats, activation: int, residual: AsMap, out: AsMap) -> "Epilogue":
         if activation in RECTIFIERS:
-            return cls(biases, -float(activate(activation, -1.0)), Activation.LINEAR, addend, out)
-        return cls(biases, 1.0, activation, addend, out)
+            return cls(biases, -float(activate(activation, -1.0)), Activation.LINEAR, residual, out)
+        return cls(biases, 1.0, activation, residual, out)
 
 
 @scalar
-def bias_at(how: Finish, c: int, count: int) -> Vector:
-    return load_some(how.biases + c, count) if is_given(how.biases) else splat(0)
+def bias_at(epilogue: Epilogue, c: int, count: int) -> Vector:
+    return load_some(epilogue.biases + c, count) if is_given(epilogue.biases) else splat(0)
 
 
 @scalar
-def rectify(how: Finish, x: Vector) -> Vector:
-    return where(how.slope * x > x, how.slope * x, x)
+def rectify(epilogue: Epilogue, x: Vector) -> Vector:
+    return where(epilogue.slope * x > x, epilogue.slope * x, x)
 
 
 @scalar
-def has_second_visit(how: Finish) -> bool:
-    return how.activation != Activation.LINEAR or is_given(how.addend.data)
+def needs_extra_pass(epilogue: Epilogue) -> bool:
+    return epilogue.activation != Activation.LINEAR or is_given(epilogue.residual.data)
 
 
 @scalar
@@ -62,19 +62,19 @@ def specialise(loop: Any, activation: int, arguments: Any) -> None:
 
 
 @scalar_out_of_line
-def finish_line(how: Finish, n: int, y: int, x: int, pixels: int, first: int, end: int) -> None:
+def apply_epilogue(epilogue: Epilogue, n: int, y: int, x: int, pixels: int, first: int, end: int) -> None:
     """The second visit, to channels first..end of some pixels of one line."""
-    specialise(_finish_line, how.activation, (how, n, y, x, pixels, first, end))
+    specialise(_apply_epilogue, epilogue.activation, (epilogue, n, y, x, pixels, first, end))
 
 
 @scalar
-def _finish_line(
-    activation: int, how: Finish, n: int, y: int, x: int, pixels: int, first: int, end: int
+def _apply_epilogue(
+    activation: int, epilogue: Epilogue, n: int, y: int, x: int, pixels: int, first: int, end: int
 ) -> None:
     for column in range(x, x + pixels):
-        addend, out = pixel_at(how.addend, n, y, column), pixel_at(how.out, n, y, column)
+        residual, out = pixel_at(epilogue.residual, n, y, column), pixel_at(epilogue.out, n, y, column)
         for c in range(first, end, LANES):
             value = activate(activation, load_some(out + c, end - c))
-            if is_given(how.addend.data):
-                value += load_some(addend + c, end - c)
+            if is_given(epilogue.residual.data):
+                value += load_some(residual + c, end - c)
             store_some(out + c, value, end - c)

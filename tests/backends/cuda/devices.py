@@ -25,7 +25,7 @@ from pydarknet.backends.geometry import Convolution
 from pydarknet.backends.reference import Ops
 from pydarknet.errors import DeviceError
 
-CARDS = ["kernels-on-host", "on-gpu"]
+DEVICES = ["kernels-on-host", "on-gpu"]
 
 FLAGS = (
     "-std=c++17 -O1 -shared -fPIC -U_FORTIFY_SOURCE"
@@ -34,8 +34,8 @@ FLAGS = (
 )
 
 
-def open_card(name, precision="fp32"):
-    """The backend for one of CARDS, or a skip that gives the reason."""
+def open_device(name, precision="fp32"):
+    """The backend for one of DEVICES, or a skip that gives the reason."""
     if name == "on-gpu":
         try:
             count_gpus()
@@ -44,7 +44,7 @@ def open_card(name, precision="fp32"):
         return open_gpu(0, precision)
     if not shutil.which("g++"):
         pytest.skip("running kernels on the host needs g++")
-    return CudaOps(HostCard(precision))
+    return CudaOps(HostDevice(precision))
 
 
 @cache
@@ -63,7 +63,7 @@ def build_for_host(source):
     return ctypes.CDLL(str(library))
 
 
-class HostCard:
+class HostDevice:
     xp = np
     description = "CUDA kernels on the host"
     selected = nullcontext
@@ -177,7 +177,7 @@ class HostCard:
             self._recording.append((name, run))
 
 
-class IdleCard(HostCard):
+class IdleDevice(HostDevice):
     """Runs nothing, and notes the source of each translated kernel."""
 
     sources = ()

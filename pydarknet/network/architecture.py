@@ -11,7 +11,7 @@ from pydarknet.formats.weights import read_header
 from pydarknet.layers import KINDS
 from pydarknet.layers.base import IMAGE, Context, Layer, Shape
 from pydarknet.layers.head import Head
-from pydarknet.settings import Settings
+from pydarknet.network.settings import Settings
 
 MAX_MAP = 2**30  # values in one layer's output for one image; yolov3's largest at 608 has 12 million
 MAX_PARAMETERS = 2**31  # yolov3 has 62 million

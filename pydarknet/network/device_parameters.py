@@ -9,7 +9,7 @@ from pydarknet.backends.reference import BATCH, DECAY, MOMENTUM, RATE, STEP, Arr
 from pydarknet.backends.tape import Tape
 from pydarknet.errors import TrainingError
 from pydarknet.layers.base import Layer, State
-from pydarknet.parameters import Parameters
+from pydarknet.network.parameters import Parameters
 
 EMA_MARGIN = 1000  # iterations
 LEARNED = ("biases", "scales", "weights")
@@ -20,7 +20,7 @@ COMMITTED = (
 )  # how the names of what `Layer.commit` writes end
 
 
-class Store:
+class DeviceParameters:
     """Packed and folded filters are caches: made on first use, and refilled after an update."""
 
     def __init__(self, parameters: Parameters, ops: Ops) -> None:

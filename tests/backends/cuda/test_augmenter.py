@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from backends.cuda.cards import open_card
+from backends.cuda.cards import open_device
 from jobs import CFG, DATA, edit
 
 import pydarknet
 from pydarknet.data.augment import Augmentation
 from pydarknet.data.dataset import scan
-from pydarknet.data.gpu_painter import GpuPainter
+from pydarknet.data.gpu_augmenter import GpuAugmenter
 from pydarknet.data.images import write_image
 from pydarknet.data.loader import Loader
 from pydarknet.formats.data import read_data
@@ -41,24 +41,24 @@ def dataset(tmp_path):
     return scan(tmp_path / "train.txt", 1, paths=paths)
 
 
-def open_loader(dataset, how, channels=3, painter=None):
+def open_loader(dataset, how, channels=3, augmenter=None):
     options = {"batch": 12, "seed": 0, "size": SIZES.get, "start": 0, "stop": len(SIZES)}
-    return Loader(dataset, how, channels=channels, painter=painter, **options)
+    return Loader(dataset, how, channels=channels, augmenter=augmenter, **options)
 
 
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("name", AUGMENTATIONS)
 def test_samples_equal_those_of_the_host(cuda, dataset, name, channels):
     given = dataset, AUGMENTATIONS[name], channels
-    with open_loader(*given, GpuPainter(cuda)) as ours, open_loader(*given) as hosts:
+    with open_loader(*given, GpuAugmenter(cuda)) as ours, open_loader(*given) as hosts:
         for (images, truths), (expected, expected_truths) in zip(ours, hosts, strict=True):
             np.testing.assert_allclose(cuda.to_host(images), expected, rtol=0, atol=2e-6)
             np.testing.assert_equal(truths, expected_truths)
 
 
 def test_the_next_batch_is_painted_on_the_side_stream_and_is_not_left_there(dataset):
-    ops = open_card("kernels-on-host")
-    with open_loader(dataset, PLACED, painter=GpuPainter(ops)) as loader:
+    ops = open_device("kernels-on-host")
+    with open_loader(dataset, PLACED, augmenter=GpuAugmenter(ops)) as loader:
         next(loader)
         upcoming, samples = loader._pending
         for sample in samples:
@@ -68,8 +68,8 @@ def test_the_next_batch_is_painted_on_the_side_stream_and_is_not_left_there(data
 
 
 def test_a_whole_run_from_files_ends_with_the_references_weights(cuda, job, monkeypatch):
-    painted, paint = [], GpuPainter.paint
-    monkeypatch.setattr(GpuPainter, "paint", lambda *arguments: painted.append(paint(*arguments)))
+    painted, render = [], GpuAugmenter.render
+    monkeypatch.setattr(GpuAugmenter, "paint", lambda *arguments: painted.append(render(*arguments)))
     edit(max_batches=5)
     found, expected = (
         np.array(read_weights(pydarknet.train(DATA, CFG, device=device, seed=1, validate=True))[1])

@@ -12,7 +12,7 @@ import numpy as np
 
 from pydarknet.data.images import fit_image, read_image
 from pydarknet.errors import DataError
-from pydarknet.settings import Settings
+from pydarknet.network.settings import Settings
 
 Source = str | PathLike[str] | np.ndarray
 
@@ -20,26 +20,26 @@ READERS = 2  # threads that decode
 READ_AHEAD = 4  # images that wait for the network
 
 
-class Picture(NamedTuple):
+class PreparedImage(NamedTuple):
     image: np.ndarray  # (H, W, C), as it was given
     input: np.ndarray  # (1, C, net height, net width) float32
     letterbox: bool  # how the one was fitted into the other
 
 
-def prepare(source: Source, settings: Settings, letterbox: bool, *, dark_row: bool = False) -> Picture:
+def prepare(source: Source, settings: Settings, letterbox: bool, *, dark_row: bool = False) -> PreparedImage:
     """Read an image, and fit it to the network's input. See `fit_image` for `dark_row`."""
     image = as_image(source, settings.channels)
     fitted = np.empty((1, settings.channels, settings.height, settings.width), np.float32)
     fit_image(image, fitted[0], letterbox, dark_row=dark_row)
-    return Picture(image, fitted, letterbox)
+    return PreparedImage(image, fitted, letterbox)
 
 
 def read_ahead(
     sources: Iterable[Source], settings: Settings, letterbox: bool, *, dark_row: bool = False
-) -> Iterator[Future[Picture]]:
+) -> Iterator[Future[PreparedImage]]:
     """`prepare` each source in other threads, in order. An image that fails raises from its `result()`."""
     with ThreadPoolExecutor(READERS, "pydarknet-reader") as pool:
-        waiting: deque[Future[Picture]] = deque()
+        waiting: deque[Future[PreparedImage]] = deque()
         for source in sources:
             waiting.append(pool.submit(prepare, source, settings, letterbox, dark_row=dark_row))
             if len(waiting) > READ_AHEAD:

@@ -9,7 +9,7 @@ from pydarknet.loss.report import Match
 
 
 @dataclass(frozen=True)
-class Figures:
+class Stats:
     """One head's sums over some images, so that `a + b` merges two. A mean of nothing is 0."""
 
     layer: int

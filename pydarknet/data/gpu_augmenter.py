@@ -1,0 +1,81 @@
+"""Resizing and colour changes on a GPU, so that the host only decodes.
+
+A picture goes up as bytes, through pinned memory. Its upload and its kernel run on a stream of
+their own, beside the pass over the batch before.
+"""
+
+import threading
+
+from pydarknet.backends.cuda.arrays import CupyOps
+from pydarknet.backends.reference import Array
+from pydarknet.data.pixels import GREY, distort_pixel
+from pydarknet.data.placement import Augmenter, Placement, Span
+from pydarknet.jit import Floats, floor, prange, scalar
+from pydarknet.layers.base import Shape
+
+
+class GpuAugmenter(Augmenter):
+    def __init__(self, ops: CupyOps) -> None:
+        self.ops, self.device = ops, ops.device
+        self._launching = threading.Lock()  # so that only the first thread builds the kernel
+
+    def new_batch(self, shape: tuple[int, ...]) -> Array:
+        batch = self.ops.zeros(shape)
+        self.device.join_streams()  # the main stream may still be at work on that memory
+        return batch
+
+    def render(self, out: Array, placement: Placement) -> None:
+        channels, height, width = out.shape
+        sizes = Shape(*placement.image.shape), Shape(height, width, channels)
+        with self.device.side_stream():
+            placement = placement._replace(image=self.device.send(placement.image.reshape(-1)))
+            with self._launching:
+                self.ops.each(render_row, height, placement, *sizes, out.reshape(-1))
+
+    def finish(self) -> None:
+        self.device.join_streams()
+
+
+@scalar
+def render_row(j: int, placement: Placement, source: Shape, target: Shape, out: Floats) -> None:
+    """`Augmenter.paint` for row j, a pixel at a time. `placement.image` and `out` are flat."""
+    for i in prange(target.w):
+        inside = _covers(placement.across, i) and _covers(placement.down, j)
+        if inside or placement.on_grey:
+            red, green, blue = _shown(placement, source, i, j) if inside else (GREY, GREY, GREY)
+            hsv = placement.hsv
+            colour = distort_pixel(red, green, blue, 6 * hsv.hue, hsv.saturation, hsv.exposure)
+            for c in range(target.c):
+                out[(c * target.h + j) * target.w + i] = colour[c]
+
+
+@scalar
+def _covers(span: Span, i: int) -> bool:
+    return span.start <= i < span.end
+
+
+@scalar
+def _shown(placement: Placement, source: Shape, i: int, j: int) -> tuple[float, float, float]:
+    """A grey picture's one channel serves as all three."""
+    x, y = (
+        (i - placement.across.origin) * placement.across.step,
+        (j - placement.down.origin) * placement.down.step,
+    )
+    return (
+        _interpolate(placement, source, x, y, 0),
+        _interpolate(placement, source, x, y, 1 % source.c),
+        _interpolate(placement, source, x, y, 2 % source.c),
+    )
+
+
+@scalar
+def _interpolate(placement: Placement, source: Shape, x: float, y: float, c: int) -> float:
+    left, top = int(floor(x)), int(floor(y))
+    total = 0.0
+    for row in range(top, top + 2):
+        for column in range(left, left + 2):
+            value = placement.border[c]
+            if 0 <= row < source.h and 0 <= column < source.w:
+                value = placement.image[(row * source.w + column) * source.c + c] / 255
+            total += (1 - abs(y - row)) * (1 - abs(x - column)) * value
+    return total

@@ -1,0 +1,1 @@
+"""Sections -> layers -> parameters -> planned buffers; forward, backward and update. It knows no boxes."""
