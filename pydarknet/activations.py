@@ -2,8 +2,12 @@
 
 One source serves arrays, SIMD vectors and GPU threads, so a choice by value is written `where`.
 C takes a derivative from the output y. These take it from the input x, which gives the same value.
+
+To add one, put its name in `Activation`, its value in `_activate_others` and its derivative in
+`_derivative_of_others`. A cfg can then name it, on every backend and in `export`.
 """
 
+import math
 from enum import IntEnum
 from typing import Any
 
@@ -88,8 +92,10 @@ def _activate_others(kind: int, x: Any) -> Any:
         return where(x < 0, 0.001 * x, where(x > 1, 0.001 * (x - 1) + 1, x))
     if kind == Activation.HARDTAN:
         return where(x < -1, -1.0, where(x > 1, 1.0, x))
-    step = floor(0.5 * x)  # STAIR: flat from each even number, rising from each odd one
-    return where(x - 2 * step < 1, step, x - step - 1)
+    if kind == Activation.STAIR:  # flat from each even number, rising from each odd one
+        step = floor(0.5 * x)
+        return where(x - 2 * step < 1, step, x - step - 1)
+    return x * math.nan  # a kind that has no formula here; `has_formulas` finds it
 
 
 @scalar_out_of_line
@@ -128,4 +134,11 @@ def _derivative_of_others(kind: int, x: Any) -> Any:
         return where(x > 0, where(x < 1, 1.0, 0.001), 0.001)
     if kind == Activation.HARDTAN:
         return where(x * x < 1, 1.0, 0.0)
-    return where(y > floor(y), 1.0, 0.0)  # STAIR
+    if kind == Activation.STAIR:
+        return where(y > floor(y), 1.0, 0.0)
+    return x * math.nan
+
+
+def has_formulas(kind: int) -> bool:
+    """Whether a kind has both its value and its derivative above."""
+    return not math.isnan(activate(kind, 1.0) + activate_backward(kind, 1.0, 1.0))

@@ -19,8 +19,8 @@ from typing import Annotated, Any, TypeVar
 
 import numba
 import numpy as np
-from numba.core import event
-from numba.extending import overload, register_jitable
+from numba.core import cgutils, event
+from numba.extending import intrinsic, overload, register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -127,6 +127,21 @@ def atan(x: Any) -> Any:
 def where(condition: Any, a: Any, b: Any) -> Any:
     """`a if condition else b`, lane by lane."""
     return np.where(condition, a, b)
+
+
+def is_given(array: Any) -> bool:
+    """False for an array that was passed as None."""
+    return array is not None
+
+
+@intrinsic
+def _is_not_null(typing: Any, pointer: Any) -> Any:
+    return numba.boolean(pointer), lambda context, builder, _, values: cgutils.is_not_null(builder, values[0])
+
+
+overload(is_given, jit_options={**OPTIONS, "forceinline": True}, strict=False)(
+    lambda array: lambda array: _is_not_null(array)
+)
 
 
 def _compile_as(function: Callable[[Any], Any], native: Callable[[Any], Any]) -> None:

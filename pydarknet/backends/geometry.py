@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Window:
-    """Output (y, x) reads input (y·stride_y − pad_before + ky·dilation, x·stride_x − pad_before + kx·dilation)."""
+    """Tap ky of output row y reads input row y·stride_y − pad_before + ky·dilation. Columns likewise."""
 
     size: int
     stride_y: int

@@ -7,16 +7,18 @@ negative of the derivative.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
 from types import ModuleType
 from typing import Any
 
 import numpy as np
-import psutil
 
 from pydarknet import activations
 from pydarknet.backends.geometry import Convolution, Window
 from pydarknet.backends.noise import is_dropped
 from pydarknet.dialect import BatchNorm
+from pydarknet.resources import free_memory
 
 Array = Any  # NumPy's or CuPy's; while a pass is being planned, a placeholder for one
 Call = tuple[str, tuple[Any, ...]]  # an operation's name and its arguments
@@ -55,21 +57,36 @@ class Ops:
         """Return once the device has done all that it was given."""
 
     def free_bytes(self) -> int:
-        return psutil.virtual_memory().available
+        return free_memory()
 
     def subdivisions_at_once(self, subdivisions: int, bytes_each: int, bytes_besides: int) -> int:
         """How many subdivisions one pass should take: a divisor of `subdivisions`."""
         return 1
 
     def compile(self, calls: Sequence[Call]) -> Callable[[], None]:
-        """A function that runs these operations in order, on whatever their arrays then hold."""
+        """A function that runs these operations in order, on whatever their arrays then hold.
 
-        def run() -> None:
-            with np.errstate(all="ignore"):  # as on the other backends, overflow gives inf in silence
-                for name, arguments in calls:
-                    getattr(self, name)(*arguments)
+        A backend speeds an operation up by overriding its method. Each run of overridden operations
+        goes to `fuse`, and the others run one by one.
+        """
+        runs = groupby(calls, lambda call: getattr(type(self), call[0]) is not getattr(Ops, call[0]))
+        parts = [(overridden, partial(self._call_each, list(run))) for overridden, run in runs]
+        programs = [self.fuse(part) if overridden else part for overridden, part in parts]
 
-        return run
+        def run_programs() -> None:
+            for program in programs:
+                program()
+
+        return run_programs
+
+    def fuse(self, operations: Callable[[], None]) -> Callable[[], None]:
+        """A function with the same effect as `operations`, but without Python between the kernels."""
+        return operations
+
+    def _call_each(self, calls: Sequence[Call]) -> None:
+        with np.errstate(all="ignore"):  # as on the other backends, overflow gives inf in silence
+            for name, arguments in calls:
+                getattr(self, name)(*arguments)
 
     # Element by element
 

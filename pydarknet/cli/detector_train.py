@@ -13,7 +13,6 @@ from pydarknet.cli.console import progress_bar
 from pydarknet.errors import DarknetError
 
 if TYPE_CHECKING:
-    from pydarknet.loss.stats import Stats
     from pydarknet.training.loop import Report
     from pydarknet.training.ranks import Ranks
     from pydarknet.training.run import Run
@@ -86,7 +85,7 @@ def _open_and_train(args: argparse.Namespace, ranks: "Ranks") -> None:
         if args.show_imgs:
             log.info("Saved augmented images in %s", save_samples(training))
         try:
-            _train(training, args.verbose)
+            _train(training, args.verbose, args.iou_thresh)
         except Interrupted as stop:
             log.info("Stopped by %s after iteration %d.", stop, training.network.iteration)
             log.info("%s", _how_to_resume(args, training.checkpoints.latest))
@@ -96,7 +95,7 @@ def _open_and_train(args: argparse.Namespace, ranks: "Ranks") -> None:
             raise
 
 
-def _train(training: "Run", verbose: bool) -> None:
+def _train(training: "Run", verbose: bool, iou_thresh: float) -> None:
     from pydarknet.training.loop import train
 
     network, settings = training.network, training.network.settings
@@ -115,10 +114,10 @@ def _train(training: "Run", verbose: bool) -> None:
         if verbose:
             lines.append(f"Loaded: {report.waited:f} seconds")
         for heads in report.step.stats if verbose else [report.step.heads]:
-            lines += map(region_line, heads)
+            lines += map(str, heads)
         lines.append(iteration_line(report, settings.batch))
-        if report.validation and training.validator:
-            lines += _validation_lines(report.validation, training.validator.iou_thresh)
+        if report.validation:
+            lines += _validation_lines(report.validation, iou_thresh)
         print("".join(f"{line}\n" for line in lines), end="")  # in one piece, since other threads log
         advance()
 
@@ -133,13 +132,6 @@ def _validation_lines(validation: "Validation", iou_thresh: float) -> list[str]:
         f" validation loss = {validation.loss:.7g}",
         *["New best mAP!"] * validation.is_best,
     ]
-
-
-def region_line(head: "Stats") -> str:
-    return (
-        f"Region {head.layer} Avg IOU: {head.avg_iou:f}, Class: {head.avg_class:f}, Obj: {head.avg_obj:f}, "
-        f"No Obj: {head.avg_no_obj:f}, .5R: {head.recall50:f}, .75R: {head.recall75:f},  count: {head.count}"
-    )
 
 
 def iteration_line(report: "Report", batch: int) -> str:

@@ -104,9 +104,11 @@ def run(args: argparse.Namespace) -> None:
 
 def _override_options(architecture: "Architecture", args: argparse.Namespace) -> None:
     """`anchor_t` always matters, since every net is compared with YOLOv5's assignment."""
+    from pydarknet.layers.detection_head import detection_heads
+
     for key in "ignore_thresh", "truth_thresh", "anchor_t":
         if (value := getattr(args, key)) is not None:
-            heads = [head for head in architecture.heads if key in head.loss_options]
+            heads = [head for head in detection_heads(architecture.heads) if key in head.loss_options]
             for head in heads:
                 setattr(head, key, value)
             if not heads and key != "anchor_t":

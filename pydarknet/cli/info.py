@@ -36,6 +36,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _describe_cfg(architecture: "Architecture") -> None:
+    from pydarknet.layers.detection_head import detection_heads
+
     net = architecture.settings
     print(
         f"{architecture.describe()}\n\n{architecture.path}\n"
@@ -47,7 +49,7 @@ def _describe_cfg(architecture: "Architecture") -> None:
         f"  training: batch={net.batch}, subdivisions={net.subdivisions}, max_batches={net.max_batches}, "
         f"learning_rate={net.learning_rate:g}, policy={net.policy}"
     )
-    for head in architecture.heads:
+    for head in detection_heads(architecture.heads):
         anchors = ", ".join(f"{w:g},{h:g}" for w, h in head.anchors[list(head.mask)])
         print(f"  [{head.section.kind}] at layer {head.index}: {head.classes} classes, anchors {anchors}")
 

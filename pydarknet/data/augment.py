@@ -10,7 +10,7 @@ import numpy as np
 
 from pydarknet.data.placement import HsvJitter, Pick, Placement, Render, Span
 from pydarknet.dialect import Dialect
-from pydarknet.layers.head import Head
+from pydarknet.layers.detection_head import DetectionHead
 from pydarknet.network.settings import Settings
 
 MIN_SIDE = 0.001  # C drops a box that is thinner than this part of the input
@@ -31,7 +31,7 @@ class Augmentation:
     mosaic_bound: bool = False
 
     @classmethod
-    def of(cls, net: Settings, dialect: Dialect, head: Head) -> Self:
+    def of(cls, net: Settings, dialect: Dialect, head: DetectionHead) -> Self:
         """As in C, one head's options hold for all: the last one's."""
         return cls(
             jitter=head.jitter,
@@ -61,7 +61,7 @@ class Draw(NamedTuple):
 
 
 def sample(
-    rng: np.random.Generator, how: Augmentation, pick: Pick, net_size: tuple[int, int], render: Render
+    how: Augmentation, rng: np.random.Generator, pick: Pick, net_size: tuple[int, int], render: Render
 ) -> np.ndarray:
     """Render one input, and return its truths."""
     image, truths = pick()

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from pydarknet.data.validate import EXAMPLES
 from pydarknet.errors import DataError
 from pydarknet.formats.data import DataFile
 from pydarknet.formats.files import exists
+from pydarknet.resources import usable_cores
 
 log = logging.getLogger("pydarknet")
 
@@ -60,7 +60,7 @@ def _decode_all(dataset: Dataset, problems: list[str]) -> dict[bytes, Path]:
         return None if image is None else hashlib.sha256(image.data).digest()
 
     pictures = {}
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(usable_cores()) as pool:
         for start in range(0, len(dataset), CHUNK):
             indices = range(start, min(start + CHUNK, len(dataset)))
             for index, found in zip(indices, pool.map(digest, indices), strict=True):

@@ -35,7 +35,7 @@ class Tile(NamedTuple):
 
 
 def sample(
-    rng: np.random.Generator, how: Augmentation, pick: Pick, net_size: tuple[int, int], render: Render
+    how: Augmentation, rng: np.random.Generator, pick: Pick, net_size: tuple[int, int], render: Render
 ) -> np.ndarray:
     """Render one input, and return its truths."""
     net = np.array(net_size)

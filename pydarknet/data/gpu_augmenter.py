@@ -8,10 +8,10 @@ import threading
 
 from pydarknet.backends.cuda.arrays import CupyOps
 from pydarknet.backends.reference import Array
-from pydarknet.data.pixels import GREY, distort_pixel
+from pydarknet.data.pixels import GREY, RowPair, blend_columns, blend_rows, distort_pixel, row_pair
 from pydarknet.data.placement import Augmenter, Placement, Span
 from pydarknet.jit import Floats, floor, prange, scalar
-from pydarknet.layers.base import Shape
+from pydarknet.layers.passes import Shape
 
 
 class GpuAugmenter(Augmenter):
@@ -70,12 +70,16 @@ def _shown(placement: Placement, source: Shape, i: int, j: int) -> tuple[float, 
 
 @scalar
 def _interpolate(placement: Placement, source: Shape, x: float, y: float, c: int) -> float:
-    left, top = int(floor(x)), int(floor(y))
-    total = 0.0
-    for row in range(top, top + 2):
-        for column in range(left, left + 2):
-            value = placement.border[c]
-            if 0 <= row < source.h and 0 <= column < source.w:
-                value = placement.image[(row * source.w + column) * source.c + c] / 255
-            total += (1 - abs(y - row)) * (1 - abs(x - column)) * value
-    return total
+    pair = row_pair(min(max(y, -1.0), float(source.h)), source.h, 1 / 255)
+    column = int(floor(x))
+    left, right = _column(placement, source, pair, column, c), _column(placement, source, pair, column + 1, c)
+    return blend_columns(left, right, x - column)
+
+
+@scalar
+def _column(placement: Placement, source: Shape, pair: RowPair, column: int, c: int) -> float:
+    if not 0 <= column < source.w:
+        return placement.border[c]
+    upper = placement.image[(pair.upper * source.w + column) * source.c + c]
+    lower = placement.image[(pair.lower * source.w + column) * source.c + c]
+    return blend_rows(pair, upper, lower, placement.border[c])

@@ -109,6 +109,14 @@ def fit_image(image: np.ndarray, out: np.ndarray, letterbox: bool, *, dark_row: 
     out[:, top + h - 1, left : left + w] *= 1 - lost
 
 
+def fit_truths(truths: np.ndarray, image: np.ndarray, fitted: np.ndarray, letterbox: bool) -> np.ndarray:
+    """Rows of class, x, y, w, h, moved from an image to the (C, H, W) input that `fit_image` made of it."""
+    size = np.array(fitted.shape[:0:-1])
+    filled = np.array(letterbox_size(image.shape[1], image.shape[0], *size)) if letterbox else size
+    centres = (truths[:, 1:3] * filled + (size - filled) // 2) / size
+    return np.hstack([truths[:, :1], centres, truths[:, 3:] * filled / size], dtype=np.float32)
+
+
 def _corner_to_corner(source: int, count: int) -> np.ndarray:
     """`count` even steps from the first pixel's centre to the last one's, rounded as C rounds them."""
     step = np.float32(source - 1) / np.float32(max(count - 1, 1))

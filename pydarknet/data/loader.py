@@ -1,6 +1,5 @@
 """Training batches, each prepared by threads while the one before it is in use."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
@@ -9,12 +8,11 @@ from typing import Self
 import numpy as np
 
 from pydarknet.backends.reference import Array
-from pydarknet.data import augment, crop
-from pydarknet.data.augment import Augmentation
 from pydarknet.data.dataset import Dataset
 from pydarknet.data.images import require_channels
-from pydarknet.data.placement import Augmenter
+from pydarknet.data.placement import Augmenter, Sampler
 from pydarknet.errors import DataError
+from pydarknet.resources import usable_cores
 
 CACHE_BYTES = 1 << 30  # a data set that fits in this is decoded only once
 MAX_THREADS = 16
@@ -27,9 +25,9 @@ class Loader:
     """Iterates over (images, truths) for iterations `start` + 1 to `stop`. Use it in a `with` block.
 
     images     (batch, C, H, W) float32, where (W, H) = size(iteration). The caller may keep it
-    truths     for each image, an (n, 5) array of class, x, y, w, h
+    truths     for each image, what `sampler` returned
     positions  the part of each batch to produce; by default all of it
-    augmenter    resizes and tints the decoded pictures. A GPU's leaves `images` on that GPU
+    augmenter    resizes the decoded images and jitters their colours. A GPU's leaves `images` on that GPU
 
     Images are drawn with replacement, as in C. A sample depends only on the seed, the iteration
     and its position in the batch. What a thread raises is raised again by `next`.
@@ -38,7 +36,7 @@ class Loader:
     def __init__(
         self,
         dataset: Dataset,
-        augmentation: Augmentation,
+        sampler: Sampler,
         *,
         batch: int,
         channels: int,
@@ -51,7 +49,7 @@ class Loader:
     ) -> None:
         require_channels(channels)
         self.dataset = dataset
-        self.augmentation = augmentation
+        self.sampler = sampler
         self.channels = channels
         self.seed = seed
         self.size = size
@@ -61,7 +59,7 @@ class Loader:
         self._distinct = len(set(dataset.paths))
         self._caching = dataset.pixels * channels <= CACHE_BYTES
         self._cache: dict[int, np.ndarray] = {}
-        self._pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS), "loader")
+        self._pool = ThreadPoolExecutor(min(usable_cores(), MAX_THREADS), "loader")
         self._iterations = iter(range(start + 1, stop + 1))
         self._pending = self._begin_batch()
 
@@ -97,9 +95,8 @@ class Loader:
     def _sample(self, iteration: int, position: int, out: Array) -> np.ndarray:
         """Render one image, and return its truths."""
         rng = np.random.default_rng((STREAM, self.seed, iteration, position))
-        sample = crop.sample if self.augmentation.crops else augment.sample
         pick, render = partial(self._pick, rng), partial(self.augmenter.render, out)
-        return sample(rng, self.augmentation, pick, (out.shape[2], out.shape[1]), render)
+        return self.sampler(rng, pick, (out.shape[2], out.shape[1]), render)
 
     def _pick(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """A random image and its truths. An unreadable one costs one draw, whether it was known or not."""

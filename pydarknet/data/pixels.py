@@ -4,9 +4,11 @@ Both stay in float32, numbers included, and only select between values, so that 
 into vector code.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from pydarknet.jit import compiled, float32, scalar
+from pydarknet.jit import compiled, float32, floor, scalar
 
 Colour = tuple[float, float, float]  # red, green and blue, in 0..1. A grey image takes the first
 
@@ -65,26 +67,50 @@ def _resample(
     offsets  for each output column, where its left neighbour starts in the blend. Unsigned: no test for < 0
     shares   and the weight of its right neighbour
     """
-    last, channels, blend = len(rows) - 1, len(out), outside.copy()
+    channels, blend = len(out), outside.copy()
     inner = blend[channels:]
     for j in range(len(ys)):
-        y = int(np.floor(ys[j]))
-        dy = ys[j] - float32(y)
-        upper, lower = rows[min(max(y, 0), last)], rows[min(y + 1, last)]
-        upper_gain = (ONE - dy) * gain if 0 <= y <= last else ZERO
-        lower_gain = dy * gain if y < last else ZERO
+        pair = row_pair(ys[j], len(rows), gain)
+        upper, lower = rows[pair.upper], rows[pair.lower]
         for k in range(len(upper)):
-            inner[k] = upper_gain * float32(upper[k]) + lower_gain * float32(lower[k])
-        if not 0 <= y < last:
-            share = ONE - dy if y < 0 else dy if y == last else ONE
-            for k in range(len(upper)):
-                inner[k] += share * outside[k]
-
+            inner[k] = blend_rows(pair, upper[k], lower[k], outside[k])
         for c in range(channels):
             near, far, target = blend[c:], blend[c + channels :], out[c, top + j, left:]
             for i in range(len(offsets)):
-                a, b = near[offsets[i]], far[offsets[i]]
-                target[i] = a + shares[i] * (b - a)
+                target[i] = blend_columns(near[offsets[i]], far[offsets[i]], shares[i])
+
+
+class RowPair(NamedTuple):
+    """The two source rows around a position, and the weights of each and of the border."""
+
+    upper: int
+    lower: int
+    upper_weight: float
+    lower_weight: float
+    border_weight: float
+
+
+@scalar
+def row_pair(position: float, height: int, gain: float) -> RowPair:
+    """`position` is from −1 to `height`. `gain` scales the image's values to 0..1."""
+    y, last = int(floor(position)), height - 1
+    dy = position - float32(y)
+    upper = (ONE - dy) * gain if 0 <= y <= last else ZERO
+    lower = dy * gain if y < last else ZERO
+    border = ZERO if 0 <= y < last else ONE - dy if y < 0 else dy if y == last else ONE
+    return RowPair(min(max(y, 0), last), min(y + 1, last), upper, lower, border)
+
+
+@scalar
+def blend_rows(pair: RowPair, upper: float, lower: float, border: float) -> float:
+    return (
+        pair.upper_weight * float32(upper) + pair.lower_weight * float32(lower) + pair.border_weight * border
+    )
+
+
+@scalar
+def blend_columns(left: float, right: float, share: float) -> float:
+    return left + share * (right - left)
 
 
 def distort(image: np.ndarray, hue: float, saturation: float, exposure: float) -> None:

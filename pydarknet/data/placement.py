@@ -43,6 +43,8 @@ class Placement(NamedTuple):
 
 Pick = Callable[[], tuple[np.ndarray, np.ndarray]]  # gives a random picture and its truths
 Render = Callable[[Placement], None]  # onto one sample's input
+# Renders one input of this width and height from images that it picks, and returns its truths.
+Sampler = Callable[[np.random.Generator, Pick, tuple[int, int], Render], np.ndarray]
 
 
 class Augmenter:

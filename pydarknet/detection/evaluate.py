@@ -10,7 +10,7 @@ from statistics import fmean
 import numpy as np
 
 from pydarknet.data.dataset import Dataset, scan
-from pydarknet.data.images import letterbox_size
+from pydarknet.data.images import fit_truths
 from pydarknet.detection.find import Detections, objects_in
 from pydarknet.detection.inputs import PreparedImage, read_ahead
 from pydarknet.errors import DataError
@@ -138,7 +138,8 @@ def evaluate(
         if prepared:
             truths = dataset.truths(index)
             if with_loss:
-                heads = network.loss(prepared.input, [_in_input(truths, prepared)], training=False)
+                fitted = fit_truths(truths, prepared.image, prepared.input[0], letterbox)
+                heads = network.loss(prepared.input, [fitted], training=False)
                 losses.append(sum(head.cost for head in heads) / len(heads))
             outputs = [head.output for head in heads] if with_loss else network.forward(prepared.input)
             found = objects_in(network, outputs, prepared, LOWEST_SCORE)
@@ -148,15 +149,6 @@ def evaluate(
         advance()
     evaluation = rank(np.concatenate(matches), dataset.boxes_per_class())
     return replace(evaluation, findings=findings, loss=fmean(losses or [math.nan]))
-
-
-def _in_input(truths: np.ndarray, prepared: PreparedImage) -> np.ndarray:
-    """Truths relative to the image, made relative to the network's input."""
-    if not prepared.letterbox:
-        return truths
-    (height, width, _), (_, _, net_h, net_w) = prepared.image.shape, prepared.input.shape
-    filled = np.divide(letterbox_size(width, height, net_w, net_h), (net_w, net_h))
-    return np.hstack([truths[:, :1], truths[:, 1:3] * filled + (1 - filled) / 2, truths[:, 3:] * filled])
 
 
 def match_detections(

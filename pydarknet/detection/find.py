@@ -8,6 +8,7 @@ import numpy as np
 from pydarknet.data.images import letterbox_size
 from pydarknet.detection.inputs import PreparedImage
 from pydarknet.detection.nms import NMS_THRESH, suppress
+from pydarknet.layers.detection_head import detection_heads
 from pydarknet.network.network import Network
 
 
@@ -62,7 +63,7 @@ def objects_in(
     """The same, from the heads' outputs for this picture."""
     height, width = prepared.image.shape[:2]
     boxes, scores = decode_heads(network, outputs, prepared, thresh)
-    rows, classes = suppress(boxes, scores, nms, network.heads[-1].nms_beta)
+    rows, classes = suppress(boxes, scores, nms, detection_heads(network.heads)[-1].nms_beta)
     return Detections(boxes[rows], classes, scores[rows, classes], width, height)
 
 
@@ -72,7 +73,7 @@ def decode_heads(
     """Every head's `decode`, joined, with the boxes relative to the image."""
     net_h, net_w = prepared.input.shape[2:]
     height, width = prepared.image.shape[:2]
-    pairs = zip(network.heads, outputs, strict=True)
+    pairs = zip(detection_heads(network.heads), outputs, strict=True)
     decoded = [head.decode(output[0], thresh, net_w, net_h) for head, output in pairs]
     boxes, scores = (np.concatenate(parts) for parts in zip(*decoded, strict=True))
     if prepared.letterbox:

@@ -10,6 +10,7 @@ from pydarknet.detection.evaluate import best_overlaps, prepare_all
 from pydarknet.detection.find import decode_heads
 from pydarknet.detection.inputs import PreparedImage
 from pydarknet.detection.nms import suppress
+from pydarknet.layers.detection_head import detection_heads
 from pydarknet.loss.yolo import OBJECTNESS
 from pydarknet.network.network import Network
 
@@ -52,7 +53,7 @@ def _proposals(network: Network, prepared: PreparedImage) -> np.ndarray:
     boxes, _ = decode_heads(network, outputs, prepared, LEAST_OBJECTNESS)
     planes = (
         output.reshape(len(head.mask), 5 + head.classes, -1)[:, OBJECTNESS]
-        for head, output in zip(network.heads, outputs, strict=True)
+        for head, output in zip(detection_heads(network.heads), outputs, strict=True)
     )
     objectness = np.concatenate([plane.T.reshape(-1) for plane in planes])  # in the boxes' order
     rows, _ = suppress(boxes, objectness[objectness > LEAST_OBJECTNESS, None], NMS_THRESH)

@@ -11,11 +11,12 @@ from pydarknet.backends.geometry import Window
 from pydarknet.backends.reference import Ops
 from pydarknet.export.graph import Symbol
 from pydarknet.layers.avgpool import Avgpool
-from pydarknet.layers.base import Layer, Shape
+from pydarknet.layers.base import Layer
 from pydarknet.layers.convolutional import Convolutional
 from pydarknet.layers.dropout import Dropout
 from pydarknet.layers.maxpool import Maxpool
-from pydarknet.layers.product import Sam, ScaleChannels
+from pydarknet.layers.passes import Shape
+from pydarknet.layers.product import Sam
 from pydarknet.layers.reorg import Reorg
 from pydarknet.layers.route import Route
 from pydarknet.layers.shortcut import Shortcut
@@ -135,7 +136,14 @@ EXPORTERS: dict[type[Layer], Callable[..., Symbol]] = {
     Reorg: reorg,
     Route: route,
     Sam: product,
-    ScaleChannels: product,
     Shortcut: shortcut,
     Upsample: upsample,
 }
+
+
+def exporter_of(layer: Layer) -> Callable[..., Symbol]:
+    """That of its class, or else of the nearest base class."""
+    for kind in type(layer).__mro__:
+        if kind in EXPORTERS:
+            return EXPORTERS[kind]
+    raise layer.section.error("this kind of layer cannot be exported")

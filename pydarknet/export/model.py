@@ -8,8 +8,10 @@ from onnx import ModelProto, TensorProto, helper
 from pydarknet.errors import CfgError
 from pydarknet.export.graph import Graph, Symbol
 from pydarknet.export.heads import decode
-from pydarknet.export.layers import EXPORTERS, Input
-from pydarknet.layers.base import IMAGE, Shape
+from pydarknet.export.layers import Input, exporter_of
+from pydarknet.layers.base import IMAGE
+from pydarknet.layers.detection_head import detection_heads
+from pydarknet.layers.passes import Shape
 from pydarknet.layers.yolo import Yolo
 from pydarknet.network.parameters import Parameters
 
@@ -69,12 +71,15 @@ def _add_layers(graph: Graph, parameters: Parameters, image: Shape) -> Outputs:
         if isinstance(layer, Yolo):
             decoded.append(decode(layer, inputs[0], image))
         else:
-            value = EXPORTERS[type(layer)](layer, parameters[layer.index], *inputs)
+            value = exporter_of(layer)(layer, parameters[layer.index], *inputs)
             tensors[layer.index] = Input(value, shapes[layer.index])
 
     if not decoded:
         value, (h, w, c) = tensors[len(shapes) - 1]
         return {"output": (value, (c, h, w))}
     boxes, scores = (graph.concat(parts, axis=1) for parts in zip(*decoded, strict=True))
-    slots = sum(len(head.mask) * shapes[head.index].h * shapes[head.index].w for head in architecture.heads)
+    slots = sum(
+        len(head.mask) * shapes[head.index].h * shapes[head.index].w
+        for head in detection_heads(architecture.heads)
+    )
     return {"boxes": (boxes, (slots, 4)), "scores": (scores, (slots, architecture.classes))}

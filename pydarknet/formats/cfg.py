@@ -7,7 +7,7 @@ it can report the keys that nobody read, and where each key stood, so that error
 import difflib
 import logging
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -68,6 +68,11 @@ class Section:
             )
         else:
             self.options[key] = Option(value, line)
+
+    def override(self, values: Mapping[str, object]) -> None:
+        for key, value in values.items():
+            if value is not None:
+                self.options[key] = Option(str(value), self.options[key].line if key in self else self.line)
 
     def __contains__(self, key: str) -> bool:
         return key in self.options
@@ -222,3 +227,15 @@ def read_cfg(path: StrPath) -> list[Section]:
     if not sections:
         raise CfgError(f"{wrong_kind(path, 'a .cfg file')}: it has no [net] section")
     return sections
+
+
+def edit_cfg(path: StrPath, changes: Mapping[Section, Mapping[str, object]]) -> str:
+    """The file's text with these options set. Every other line stays as it is."""
+    lines = read_lines(path, "a .cfg file", CfgError, MAX_BYTES)
+    for section, options in changes.items():
+        for key, value in options.items():
+            if key in section:
+                lines[section.options[key].line - 1] = f"{key}={value}"
+            else:
+                lines[section.line - 1] += f"\n{key}={value}"
+    return "\n".join(lines).removesuffix("\n") + "\n"

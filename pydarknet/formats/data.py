@@ -48,7 +48,6 @@ class DataFile:
     names_file: Path | None
     backup: Path
     results: Path
-    eval: str
     section: DataSection  # for `where` and `error`
 
     def require(self, key: Literal["train", "valid"]) -> Path:
@@ -86,10 +85,9 @@ def read_data(path: StrPath) -> DataFile:
         names_file=source("names"),
         backup=Path(clean_path(section.text("backup", "backup"))),
         results=Path(clean_path(section.text("results", "results"))),
-        eval=section.text("eval", "voc").lower(),
         section=section,
     )
-    section.ignore("labels", "top")  # for classifiers
+    section.ignore("eval", "labels", "top")  # for `detector valid`, and for classifiers
     section.warn_unread()
     return data
 

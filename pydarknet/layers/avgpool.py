@@ -1,8 +1,8 @@
 """[avgpool]: each channel's mean over the whole map, as `avgpool_layer.c`."""
 
 from pydarknet.backends.tape import Tensor
-from pydarknet.layers.base import Layer, Shape
-from pydarknet.layers.passes import Pass
+from pydarknet.layers.base import Layer
+from pydarknet.layers.passes import Pass, Shape
 
 
 class Avgpool(Layer):

@@ -1,31 +1,18 @@
 """What every kind of layer has in common."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from pydarknet.activations import Activation
-from pydarknet.backends.reference import Array, Ops
+from pydarknet.activations import Activation, has_formulas
+from pydarknet.backends.reference import Ops
 from pydarknet.backends.tape import Tensor
 from pydarknet.dialect import Dialect
 from pydarknet.formats.cfg import Section
-
-if TYPE_CHECKING:
-    from pydarknet.layers.passes import Pass
+from pydarknet.layers.passes import Pass, Shape, State
 
 IMAGE = -1  # in `Layer.inputs`, the network's own input
-
-State = dict[str, Array]  # a layer's parameters on the device, and what is derived from them, by name
-
-
-class Shape(NamedTuple):
-    h: int
-    w: int
-    c: int
-
-    def __str__(self) -> str:
-        return f"{self.w} x {self.h} x {self.c}"
 
 
 class Context(NamedTuple):
@@ -51,6 +38,7 @@ class Layer:
         self.index = len(context.earlier)
         self.inputs: tuple[int, ...] = (self.index - 1,)
         self.channels = context.channels(self.index - 1)  # of the output
+        self.input_shape = Shape(0, 0, 0)  # at the cfg's size. It is set once every layer has been read
         self.stopbackward = section.integer("stopbackward", 0, low=0)
         self.stop_is_timed = context.dialect.timed_stop and self.stopbackward > 1
         self.frozen = False  # it trains as it infers, and no update touches it
@@ -84,7 +72,7 @@ class Layer:
     # Parameters. Only layers that have some override these.
 
     def parameter_shapes(self) -> dict[str, tuple[int, ...]]:
-        """In the order of a .weights file."""
+        """In the order of a .weights file. They may depend on `input_shape`."""
         return {}
 
     def initial_parameters(self, random: np.random.Generator) -> dict[str, np.ndarray]:
@@ -101,10 +89,10 @@ class Layer:
 
     # Passes
 
-    def forward(self, run: "Pass", *inputs: Tensor) -> Tensor:
+    def forward(self, run: Pass, *inputs: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def backward(self, run: "Pass", delta: Tensor, *inputs: Tensor) -> None:
+    def backward(self, run: Pass, delta: Tensor, *inputs: Tensor) -> None:
         """Send delta on to the inputs, and add to the gradients."""
         raise NotImplementedError
 
@@ -112,7 +100,12 @@ class Layer:
 
     def read_activation(self, default: str) -> Activation:
         kinds = {kind.name.lower(): kind for kind in Activation} | {"revleaky": Activation.LEAKY}
-        return kinds[self.section.choice("activation", kinds, default)]
+        kind = kinds[self.section.choice("activation", kinds, default)]
+        if not has_formulas(kind):
+            raise self.section.error(
+                f"{kind.name} lacks its value or its derivative in activations.py", "activation"
+            )
+        return kind
 
     def read_strides(self) -> tuple[int, int]:
         """Down, then across."""

@@ -13,8 +13,8 @@ from pydarknet.backends.geometry import Convolution, Window
 from pydarknet.backends.reference import Ops
 from pydarknet.backends.tape import Tensor
 from pydarknet.formats.cfg import Section
-from pydarknet.layers.base import Context, Layer, Shape, State
-from pydarknet.layers.passes import Pass
+from pydarknet.layers.base import Context, Layer
+from pydarknet.layers.passes import Pass, Shape, State
 
 
 class Convolutional(Layer):

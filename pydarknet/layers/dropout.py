@@ -30,5 +30,5 @@ class Dropout(Layer):
 
     def _drop(self, run: Pass, x: Tensor) -> Tensor:
         out = run.new_output(self)
-        run.ops.dropout(self.probability, run.keys, self.index, x, out)
+        run.ops.dropout(self.probability, run.dropout_seeds, self.index, x, out)
         return out

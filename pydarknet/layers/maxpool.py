@@ -7,8 +7,8 @@ size=2 stride=1 keep the input's size. Padding never wins, and of equal values t
 from pydarknet.backends.geometry import Window
 from pydarknet.backends.tape import Tensor
 from pydarknet.formats.cfg import Section
-from pydarknet.layers.base import Context, Layer, Shape
-from pydarknet.layers.passes import Pass
+from pydarknet.layers.base import Context, Layer
+from pydarknet.layers.passes import Pass, Shape
 
 
 class Maxpool(Layer):

@@ -1,15 +1,23 @@
-"""One pass through the layers, at one input size, recorded on a tape."""
+"""What a layer works with as it records its part of a pass: shapes, parameters, tensors and deltas."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from pydarknet.backends.reference import Ops
+from pydarknet.backends.reference import Array, Ops
 from pydarknet.backends.tape import Tape, Tensor
-from pydarknet.layers.base import IMAGE, Layer, Shape, State
-from pydarknet.loss.boxes import Truths
+
+State = dict[str, Array]  # a layer's parameters on the device, and what is derived from them, by name
+
+
+class Shape(NamedTuple):
+    h: int
+    w: int
+    c: int
+
+    def __str__(self) -> str:
+        return f"{self.w} x {self.h} x {self.c}"
 
 
 class PlanKey(NamedTuple):
@@ -22,93 +30,48 @@ class PlanKey(NamedTuple):
     subdivisions: int = 1  # the images divide evenly among these
     capacity: int = 0  # the most truths in an image; 0 if no loss is wanted
     first_trained: int = 0  # no delta goes below this layer
+    record: bool = False  # the loss also writes down its targets and weights
 
 
-class Stage(NamedTuple):
-    """One layer's part of the tape, in one direction."""
-
-    layer: Layer
-    backward: bool
-    end: int  # it starts where the stage before it ends
+class Numbered(Protocol):
+    index: int
 
 
 class Pass:
     def __init__(
-        self,
-        key: PlanKey,
-        layers: Sequence[Layer],
-        shapes: Sequence[Shape],
-        states: Sequence[State],
-        backend: Ops,
-        keep: bool,
+        self, key: PlanKey, shapes: Sequence[Shape], states: Sequence[State], backend: Ops, truth_width: int
     ) -> None:
-        self.key, self.layers, self.shapes, self.states, self.backend = key, layers, shapes, states, backend
+        self.key, self.shapes, self.states, self.backend = key, shapes, states, backend
         self.tape = Tape()
         self.ops = self.tape.ops
-        self.stages: list[Stage] = []
         self.outputs: dict[int, Tensor] = {}
         self.deltas: dict[int, Tensor] = {}
         self.saved: dict[int, Any] = {}  # what a layer's forward leaves for its backward, or for the caller
-        self.first_trained = key.first_trained
-        self._sums = {} if keep else self._find_sums()
+        self.residuals: dict[int, int] = {}  # for a layer that does the next shortcut's sum, the other term
 
         n, size = key.images, key.size
         self.images = self.new((n, size.c, size.h, size.w))
-        self.keys = self.new((n,), np.int32)  # for dropout
-        self.seen = self.new((n,), np.int32)  # C's `seen` when each image goes through, for [region]
-        self.rolling_weights = self.new(
-            (key.subdivisions,)
-        )  # each subdivision's weight in the rolling statistics
-        self.truths = Truths(self.new((n * key.capacity * 5,)), self.new((n,), np.int32), key.capacity)
-        self.tape.inputs += [self.images, self.keys, self.seen, self.rolling_weights]
-        self.tape.inputs += [self.truths.rows, self.truths.counts]
-
-    def record(self) -> None:
-        self.outputs[IMAGE] = self.new((self.key.images, *self.key.size), self.backend.map_dtype)
-        self.ops.copy(self.images.channels_last(), self.outputs[IMAGE])
-        already_summed = {layer.index for layer in self._sums.values()}
-        for layer in self.layers:
-            if layer.index in already_summed:
-                self.outputs[layer.index] = self.outputs[layer.index - 1]
-            else:
-                self.outputs[layer.index] = layer.forward(self, *self.inputs(layer))
-            self.stages.append(Stage(layer, False, len(self.tape.calls)))
-        if self.key.backward:
-            for layer in reversed(self.layers[self.first_trained :]):
-                if layer.index in self.deltas:
-                    layer.backward(self, self.deltas[layer.index], *self.inputs(layer))
-                    self.stages.append(Stage(layer, True, len(self.tape.calls)))
-
-    def inputs(self, layer: Layer) -> list[Tensor]:
-        return [self.outputs[index] for index in layer.inputs]
-
-    def _find_sums(self) -> Mapping[int, Layer]:
-        """Layers that can do a following layer's sum as they write, since nothing else reads them."""
-        readers = Counter(index for layer in self.layers for index in layer.inputs)
-        sums = {}
-        for layer in self.layers:
-            if layer.is_plain_sum:
-                before, source = layer.inputs
-                while self.layers[before].in_place and not self.key.training and readers[before] == 1:
-                    before -= 1  # outside training, dropout does nothing
-                alike = self.shapes[before] == self.shapes[source]
-                if alike and self.layers[before].takes_residual and readers[before] == 1:
-                    sums[before] = layer
-        return sums
-
-    # For the layers
+        self.dropout_seeds = self.new((n,), np.int32)
+        self.seen = self.new((n,), np.int32)  # C's `seen` when each image goes through
+        self.rolling_weights = self.new((key.subdivisions,))  # of each subdivision, in the rolling statistics
+        self.truth_rows, self.truth_counts = (
+            self.new((n, key.capacity, truth_width)),
+            self.new((n,), np.int32),
+        )
+        self.tape.inputs += [self.images, self.dropout_seeds, self.seen, self.rolling_weights]
+        self.tape.inputs += [self.truth_rows, self.truth_counts]
 
     def new(self, shape: tuple[int, ...], dtype: type | None = None) -> Tensor:
         return Tensor(shape, dtype or self.backend.dtype)
 
-    def new_output(self, layer: Layer) -> Tensor:
-        return self.new((self.key.images, *self.shapes[layer.index]), self.backend.map_dtype)
+    def new_output(self, layer: Numbered) -> Tensor:
+        return self._new_map(layer.index)
 
-    def residual(self, layer: Layer) -> Tensor | None:
-        return self.outputs[self._sums[layer.index].inputs[1]] if layer.index in self._sums else None
+    def residual(self, layer: Numbered) -> Tensor | None:
+        return self.outputs[self.residuals[layer.index]] if layer.index in self.residuals else None
 
     def wants_delta(self, index: int) -> bool:
-        return index >= self.first_trained
+        return index >= self.key.first_trained
 
     def send_delta(self, index: int, delta: Tensor) -> None:
         """Add to a layer's delta. The first to arrive is not copied: no delta is ever changed."""
@@ -121,5 +84,8 @@ class Pass:
 
     def next_delta(self, index: int) -> tuple[Tensor | None, Tensor]:
         """The `residual` and `out` for an operation that adds to a layer's delta."""
-        so_far, self.deltas[index] = self.deltas.get(index), self.new_output(self.layers[index])
+        so_far, self.deltas[index] = self.deltas.get(index), self._new_map(index)
         return so_far, self.deltas[index]
+
+    def _new_map(self, index: int) -> Tensor:
+        return self.new((self.key.images, *self.shapes[index]), self.backend.map_dtype)

@@ -6,9 +6,9 @@ The input, which is the layer before, holds the factors. [sam] has one for each 
 
 from pydarknet.backends.tape import Tensor
 from pydarknet.formats.cfg import Section
-from pydarknet.layers.base import Context, Shape
+from pydarknet.layers.base import Context
 from pydarknet.layers.merge import Merge
-from pydarknet.layers.passes import Pass
+from pydarknet.layers.passes import Pass, Shape
 
 
 class Sam(Merge):

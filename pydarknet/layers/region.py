@@ -1,15 +1,18 @@
 """[region]: YOLOv2's detection layer. This file reads its options; the loss is in `loss/region.py`."""
 
+from typing import Any
+
 import numpy as np
 
 from pydarknet.backends.reference import Array
 from pydarknet.backends.tape import Tensor
 from pydarknet.formats.cfg import Section
 from pydarknet.layers.base import Context
-from pydarknet.layers.head import HeadTensors
+from pydarknet.layers.detection_head import HeadTensors
 from pydarknet.layers.passes import Pass
 from pydarknet.layers.yolo import Yolo
 from pydarknet.loss import region
+from pydarknet.loss.objectives import SOFTMAX, Objective, cross_entropy, squared_error
 from pydarknet.loss.yolo import YoloLayer
 
 
@@ -17,11 +20,12 @@ class Region(Yolo):
     """Its `anchors` are in cells, not pixels."""
 
     name = "region"
+    loss = region
     loss_options = ("ignore_thresh",)
 
     def __init__(self, section: Section, context: Context) -> None:
         super().__init__(section, context)
-        self.options = region.Options(
+        self.options = self.loss.Options(
             softmax=bool(section.integer("softmax", 0)),
             bias_match=bool(section.integer("bias_match", 0)),
             rescore=bool(section.integer("rescore", 0)),
@@ -52,19 +56,33 @@ class Region(Yolo):
         in_pixels = self.anchors * np.array([net_w / w, net_h / h], np.float32)
         return super().for_loss(h, w, net_w, net_h, output, delta)._replace(biases=in_pixels.reshape(-1))
 
+    def objectives(self) -> tuple[Objective, Objective, Objective, Objective]:
+        classes = SOFTMAX if self.options.softmax else cross_entropy()
+        return squared_error(), squared_error(), squared_error(), classes
+
+    def activate_output(self, layer: YoloLayer, logits: Any) -> None:
+        """The caller applies a softmax."""
+        self.loss.activate_anchor(0, layer, self.options._replace(softmax=False), logits)
+
     def predict(self, run: Pass, tensors: HeadTensors) -> None:
         images, layer = run.key.images, self.on_device(run, tensors)
-        run.ops.each(region.activate_anchor, images * layer.n, layer, self.options, tensors.logits.flat())
+        run.ops.each(self.loss.activate_anchor, images * layer.n, layer, self.options, tensors.logits.flat())
         if tensors.report:
             run.ops.each(
-                region.forward_layer, images, layer, self.options, run.seen, run.truths, tensors.report
+                self.loss.forward_region_layer,
+                images,
+                layer,
+                self.options,
+                run.seen,
+                self.truths(run),
+                tensors.report,
             )
 
     def backward(self, run: Pass, delta: Tensor, *inputs: Tensor) -> None:
         if not self.options.early:
             tensors = run.saved[self.index]
             images, planes, _, _ = tensors.output.shape
-            layer, sloped = self.on_device(run, tensors), run.new(tensors.output.shape)
-            run.ops.each(region.backward_plane, images * planes, layer, sloped.flat())
-            delta = sloped.channels_last()
+            layer, logit_delta = self.on_device(run, tensors), run.new(tensors.output.shape)
+            run.ops.each(self.loss.backward_plane, images * planes, layer, logit_delta.flat())
+            delta = logit_delta.channels_last()
         super().backward(run, delta, *inputs)

@@ -10,8 +10,8 @@ from itertools import product
 
 from pydarknet.backends.tape import Tensor
 from pydarknet.formats.cfg import Section
-from pydarknet.layers.base import Context, Layer, Shape
-from pydarknet.layers.passes import Pass
+from pydarknet.layers.base import Context, Layer
+from pydarknet.layers.passes import Pass, Shape
 
 
 class Reorg(Layer):

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from pydarknet.backends.tape import Tensor
 from pydarknet.formats.cfg import Section
-from pydarknet.layers.base import Context, Layer, Shape
-from pydarknet.layers.passes import Pass
+from pydarknet.layers.base import Context, Layer
+from pydarknet.layers.passes import Pass, Shape
 
 
 class Route(Layer):

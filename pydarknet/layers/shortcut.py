@@ -13,9 +13,9 @@ import math
 from pydarknet.activations import Activation
 from pydarknet.backends.tape import Tensor
 from pydarknet.formats.cfg import Section
-from pydarknet.layers.base import Context, Shape
+from pydarknet.layers.base import Context
 from pydarknet.layers.merge import Merge
-from pydarknet.layers.passes import Pass
+from pydarknet.layers.passes import Pass, Shape
 
 
 class Shortcut(Merge):

@@ -8,17 +8,22 @@ import numpy as np
 from pydarknet.backends.reference import Array
 from pydarknet.formats.cfg import Section
 from pydarknet.layers.base import Context
-from pydarknet.layers.head import Head, HeadTensors
+from pydarknet.layers.detection_head import DetectionHead, HeadTensors
 from pydarknet.layers.passes import Pass
 from pydarknet.loss import yolo
 from pydarknet.loss.boxes import Box
+from pydarknet.loss.objectives import Objective, cross_entropy, squared_error
 
 log = logging.getLogger("pydarknet")
 
 
-class Yolo(Head):
+class Yolo(DetectionHead):
     name = "yolo"
+    loss: Any = yolo  # the module
     loss_options: tuple[str, ...] = ("ignore_thresh", "truth_thresh")
+    cost_is = "the sum of squared deltas"  # these three are for `explain`
+    last_owns_box = True  # of several truths in one slot. Otherwise their deltas add up
+    box_loss: str | None = None  # the formula of a loss on IoU
 
     def __init__(self, section: Section, context: Context) -> None:
         super().__init__(section, context)
@@ -31,12 +36,13 @@ class Yolo(Head):
             self.resize = section.number("resize", 1.0, low=0.01, high=100)
         section.refuse(map=None)
         self.read_assignment(section)
+        self.channels_per_class = len(self.mask)
 
     def read_assignment(self, section: Section) -> None:
         self.mask = section.integers("mask", tuple(range(len(self.anchors))))
         if not all(0 <= anchor < len(self.anchors) for anchor in self.mask):
             raise section.error(
-                f"mask counts anchors from 0 to {len(self.anchors) - 1}; mend mask or num", "mask"
+                f"mask counts anchors from 0 to {len(self.anchors) - 1}; fix mask or num", "mask"
             )
         self.ignore_thresh = section.number("ignore_thresh", 0.5, low=0)
         self.truth_thresh = section.number("truth_thresh", 1.0, low=0)
@@ -44,12 +50,21 @@ class Yolo(Head):
     def details(self) -> str:
         return f"{self.classes} classes"
 
+    def objectives(self) -> tuple[Objective, Objective, Objective, Objective]:
+        """What a delta descends in x and y, in w and h, in objectness, and in a class."""
+        return cross_entropy(), squared_error(), cross_entropy(), cross_entropy()
+
+    def activate_output(self, layer: yolo.YoloLayer, logits: Any) -> None:
+        """Fill one anchor's output, as plain Python."""
+        for plane in range(5 + layer.classes):
+            self.loss.activate_plane(plane, layer, logits)
+
     def predict(self, run: Pass, tensors: HeadTensors) -> None:
         images, planes, _, _ = tensors.output.shape
         layer = self.on_device(run, tensors)
-        run.ops.each(yolo.activate_plane, images * planes, layer, tensors.logits.flat())
+        run.ops.each(self.loss.activate_plane, images * planes, layer, tensors.logits.flat())
         if tensors.report:
-            run.ops.each(yolo.forward_yolo_layer, images, layer, run.truths, tensors.report)
+            run.ops.each(self.loss.forward_yolo_layer, images, layer, self.truths(run), tensors.report)
 
     def decode(
         self, output: np.ndarray, thresh: float, net_w: int, net_h: int
@@ -66,21 +81,23 @@ class Yolo(Head):
 
     def get_box(self, layer: yolo.YoloLayer, location: int) -> Box:
         """What a slot of the first image predicts."""
-        return yolo.get_yolo_box(layer, 0, location)
+        return self.loss.get_yolo_box(layer, 0, location)
 
     def on_device(self, run: Pass, tensors: HeadTensors) -> yolo.YoloLayer:
         _, _, h, w = tensors.output.shape
         delta = tensors.delta.flat() if tensors.delta else None
         layer = self.for_loss(h, w, run.key.size.w, run.key.size.h, tensors.output.flat(), delta)
         return layer._replace(
-            biases=run.backend.from_host(layer.biases), mask=run.backend.from_host(layer.mask)
+            biases=run.backend.from_host(layer.biases),
+            mask=run.backend.from_host(layer.mask),
+            record=tensors.record and tensors.record.flat(),
         )
 
     def for_loss(
         self, h: int, w: int, net_w: int, net_h: int, output: Array = None, delta: Array = None
     ) -> yolo.YoloLayer:
         """This layer on a grid of h × w cells, as the loss's functions take it."""
-        return yolo.YoloLayer(
+        return self.loss.YoloLayer(
             w=w,
             h=h,
             n=len(self.mask),
@@ -102,7 +119,7 @@ def _read_anchors(section: Section) -> np.ndarray:
     sizes = section.numbers("anchors")
     found = f"num={total} needs {2 * total} numbers in anchors, and there are {len(sizes)}"
     if len(sizes) < 2 * total:
-        raise section.error(f"{found}; mend anchors or num", "anchors")
+        raise section.error(f"{found}; fix anchors or num", "anchors")
     if len(sizes) > 2 * total:
         log.warning("%s: %s; the rest are not used", section.where("anchors"), found)
     if min(sizes[: 2 * total]) <= 0:

@@ -1,16 +1,18 @@
 """[yolo] as the AlexeyAB fork reads it. This file reads its options; the loss is in `loss/yolov4.py`."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from pydarknet.formats.cfg import Section
 from pydarknet.layers.base import Context
-from pydarknet.layers.head import HeadTensors
+from pydarknet.layers.detection_head import HeadTensors
 from pydarknet.layers.passes import Pass
 from pydarknet.layers.yolo import Yolo
 from pydarknet.loss import overlaps, yolov4
 from pydarknet.loss.boxes import Box
+from pydarknet.loss.objectives import Objective, cross_entropy, squared_error
 from pydarknet.loss.yolo import YoloLayer
 
 OVERLAPS = {"iou": overlaps.IOU, "giou": overlaps.GIOU, "diou": overlaps.DIOU, "ciou": overlaps.CIOU}
@@ -19,12 +21,15 @@ TRACKING_KEYS = ("track_history_size", "sim_thresh", "dets_for_track", "dets_for
 
 
 class YoloV4(Yolo):
+    loss = yolov4
+    last_owns_box = False
+
     def __init__(self, section: Section, context: Context) -> None:
         super().__init__(section, context)
         self.matches_per_truth = len(self.mask)
         max_delta = section.number("max_delta", math.inf, low=0)
         counters = self._read_counters()
-        self.options = yolov4.Options(
+        self.options = self.loss.Options(
             scale_x_y=section.number("scale_x_y", 1.0, low=0),
             new_coords=bool(section.integer("new_coords", 0)),
             iou_loss=BOX_LOSSES[section.choice("iou_loss", BOX_LOSSES, "mse")],
@@ -44,6 +49,10 @@ class YoloV4(Yolo):
             self.options = self.options._replace(cls_normalizer=1.0)
         else:
             self.options.multipliers[:] = np.minimum(counters.max() / counters, max_delta)
+        if self.options.iou_loss != yolov4.MSE:
+            self.box_loss = "normalizer · (1 − iou_loss), which the fork's deltas follow only roughly"
+            if self.options.show_details:
+                self.cost_is = "the mean of 1 − IoU plus the other squared deltas, each times its normalizer"
         self.delta_normalizer = section.number("delta_normalizer", 1.0, low=0)
 
         betas = {"default": None, "greedynms": 0.6, "diounms": section.number("beta_nms", 0.6, low=0)}
@@ -63,14 +72,22 @@ class YoloV4(Yolo):
         return np.maximum(counters, 1)
 
     def get_box(self, layer: YoloLayer, location: int) -> Box:
-        return yolov4.get_box(layer, self.options, 0, location)
+        return self.loss.get_box(layer, self.options, 0, location)
+
+    def objectives(self) -> tuple[Objective, Objective, Objective, Objective]:
+        term = squared_error if self.options.new_coords else cross_entropy
+        return term(self.options.scale_x_y), squared_error(), term(), term()
+
+    def activate_output(self, layer: YoloLayer, logits: Any) -> None:
+        for plane in range(5 + layer.classes):
+            self.loss.activate_plane(plane, layer, self.options, logits)
 
     def predict(self, run: Pass, tensors: HeadTensors) -> None:
         images, planes, _, _ = tensors.output.shape
         layer, report = self.on_device(run, tensors), tensors.report
         options = self.options._replace(multipliers=run.backend.from_host(self.options.multipliers))
-        run.ops.each(yolov4.activate_plane, images * planes, layer, options, tensors.logits.flat())
+        run.ops.each(self.loss.activate_plane, images * planes, layer, options, tensors.logits.flat())
         if report:
-            run.ops.each(yolov4.forward_layer, images, layer, options, run.truths, report)
+            run.ops.each(self.loss.forward_yolov4_layer, images, layer, options, self.truths(run), report)
             subdivision = images // run.key.subdivisions
-            run.ops.each(yolov4.write_cost, images, layer, options, subdivision, run.truths, report)
+            run.ops.each(self.loss.write_cost, images, layer, options, subdivision, self.truths(run), report)

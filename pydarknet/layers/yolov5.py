@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from pydarknet.formats.cfg import Section
-from pydarknet.layers.base import Context, Layer, Shape
-from pydarknet.layers.head import Head, HeadTensors
-from pydarknet.layers.passes import Pass
+from pydarknet.layers.base import Context
+from pydarknet.layers.detection_head import HeadTensors, detection_heads
+from pydarknet.layers.passes import Pass, Shape
 from pydarknet.layers.yolo import Yolo
 from pydarknet.loss import yolov5
 from pydarknet.loss.boxes import Box
@@ -17,11 +19,14 @@ BALANCE = (4.0, 1.0, 0.25, 0.06)
 
 
 class YoloV5(Yolo):
+    loss = yolov5
     loss_options = ("anchor_t",)
+    cost_is, last_owns_box, box_loss = "the loss itself", False, "gain · mean of 1 − CIoU"
 
     def __init__(self, section: Section, context: Context) -> None:
         super().__init__(section, context)
-        self.matches_per_truth = yolov5.SIDES * len(self.mask)
+        self.matches_per_truth = self.loss.SIDES * len(self.mask)
+        self.layers = context.earlier  # the network's list, which the later layers will join
         self.anchor_t = section.number("anchor_t", yolov5.ANCHOR_T, low=1)
         keys = "box_gain", "obj_gain", "cls_gain", "balance"
         self.gains = {key: section.number(key, low=0) for key in keys if section.text(key, None) is not None}
@@ -30,21 +35,24 @@ class YoloV5(Yolo):
         return f"{self.classes} classes, yolov5"
 
     def get_box(self, layer: YoloLayer, location: int) -> Box:
-        return yolov5.get_box(layer, 0, location)
+        return self.loss.get_box(layer, 0, location)
 
     def predict(self, run: Pass, tensors: HeadTensors) -> None:
         images, planes, _, _ = tensors.output.shape
         layer, logits, report = self.on_device(run, tensors), tensors.logits.flat(), tensors.report
-        run.ops.each(yolov5.activate_plane, images * planes, layer, logits)
+        run.ops.each(self.loss.activate_plane, images * planes, layer, logits)
         if report:
-            gains = self.gains_among(run.layers, run.shapes, run.key.size)
-            subdivision = images // run.key.subdivisions
-            run.ops.each(yolov5.assign_truths, images, layer, self.anchor_t, run.truths, report)
-            run.ops.each(yolov5.forward_layer, images, layer, logits, gains, subdivision, run.truths, report)
+            gains = self.gains_among(run.shapes, run.key.size)
+            counts = run.new((images,), np.int32)
+            run.ops.each(self.loss.count_matches, images, layer, self.anchor_t, self.truths(run), counts)
+            options = gains, self.anchor_t, images // run.key.subdivisions, counts
+            run.ops.each(
+                self.loss.forward_yolov5_layer, images, layer, logits, *options, self.truths(run), report
+            )
 
-    def gains_among(self, layers: Sequence[Layer], shapes: Sequence[Shape], image: Shape) -> yolov5.Gains:
+    def gains_among(self, shapes: Sequence[Shape], image: Shape) -> yolov5.Gains:
         """Unless the cfg says otherwise, YOLOv5's for this many scales, classes and pixels."""
-        cells = {at.index: shapes[at.index].h * shapes[at.index].w for at in layers if isinstance(at, Head)}
+        cells = {at.index: shapes[at.index].h * shapes[at.index].w for at in detection_heads(self.layers)}
         finer = sum(count > cells[self.index] for count in cells.values())
         balance = BALANCE_OF_THREE if len(cells) == 3 else BALANCE
         share = 3 / len(cells)
@@ -54,4 +62,4 @@ class YoloV5(Yolo):
             "cls_gain": 0.5 * self.classes / 80 * share,
             "balance": balance[min(finer, len(balance) - 1)],
         } | self.gains
-        return yolov5.Gains(gains["box_gain"], gains["obj_gain"] * gains["balance"], gains["cls_gain"])
+        return self.loss.Gains(gains["box_gain"], gains["obj_gain"] * gains["balance"], gains["cls_gain"])

@@ -48,3 +48,14 @@ def truth_box(truths: Truths, b: int, t: int) -> Box:
     """The box of truth t of image b."""
     row = (b * truths.capacity + t) * 5
     return Box(truths.rows[row + 1], truths.rows[row + 2], truths.rows[row + 3], truths.rows[row + 4])
+
+
+@scalar
+def best_truth(box: Box, truths: Truths, b: int) -> tuple[float, int]:
+    """The greatest IoU of a box with any truth of image b, and which truth that is."""
+    best_iou, best_t = 0.0, 0
+    for t in range(truths.counts[b]):
+        iou = box_iou(box, truth_box(truths, b, t))
+        if iou > best_iou:
+            best_iou, best_t = iou, t
+    return best_iou, best_t

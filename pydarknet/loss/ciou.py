@@ -5,7 +5,7 @@
     q = (4/π²)·(atan(wₜ/hₜ) − atan(w/h))²
     α = q / (1 − IoU + q), held constant in the gradient
 
-Unlike IoU, it has a slope even where the boxes do not touch.
+Unlike IoU, it has a gradient even where the boxes do not touch.
 """
 
 import math
@@ -14,12 +14,11 @@ from typing import NamedTuple
 from pydarknet.jit import atan, scalar
 from pydarknet.loss.boxes import Box, overlap
 
-EPS = 1e-7  # keeps every divisor above 0
-ASPECT = 4 / math.pi**2
+ASPECT_SCALE = 4 / math.pi**2
 
 
 class Length(NamedTuple):
-    """A length along one axis, and its slopes by the first interval's centre and size."""
+    """A length along one axis, and its derivatives by the first interval's centre and size."""
 
     value: float
     by_centre: float
@@ -27,7 +26,7 @@ class Length(NamedTuple):
 
 
 class Ciou(NamedTuple):
-    """The value, and its slopes by the predicted box."""
+    """The value, and its derivatives by the predicted box."""
 
     value: float
     by_x: float
@@ -38,7 +37,7 @@ class Ciou(NamedTuple):
 
 @scalar
 def is_less(a: float, b: float) -> float:
-    """The slope of min(a, b) by a. A tie is shared, as by automatic differentiation."""
+    """The derivative of min(a, b) by a. A tie is shared, as by automatic differentiation."""
     if a == b:
         return 0.5
     return 1.0 if a < b else 0.0
@@ -65,11 +64,11 @@ def enclosing(centre: float, size: float, true_centre: float, true_size: float) 
 
 
 @scalar
-def complete_iou(box: Box, truth: Box) -> Ciou:
-    """Both boxes must be in a unit that is the same across and down, or nearly: pixels or cells."""
+def complete_iou(box: Box, truth: Box, eps: float) -> Ciou:
+    """Both boxes must be in one unit. `eps` keeps every divisor above 0."""
     # IoU = I / U, where U = w·h + wₜ·hₜ − I. So dIoU = ((1 + IoU)·dI − IoU·d(w·h)) / U.
     across, down = shared(box.x, box.w, truth.x, truth.w), shared(box.y, box.h, truth.y, truth.h)
-    union = box.w * box.h + truth.w * truth.h - across.value * down.value + EPS
+    union = box.w * box.h + truth.w * truth.h - across.value * down.value + eps
     iou = across.value * down.value / union
     by_across, by_down = (1 + iou) * down.value / union, (1 + iou) * across.value / union
     by_x, by_w = by_across * across.by_centre, by_across * across.by_size - iou * box.h / union
@@ -77,7 +76,7 @@ def complete_iou(box: Box, truth: Box) -> Ciou:
 
     # ρ = D / C, both being squares. So dρ = (dD − ρ·dC) / C.
     wide, tall = enclosing(box.x, box.w, truth.x, truth.w), enclosing(box.y, box.h, truth.y, truth.h)
-    diagonal = wide.value**2 + tall.value**2 + EPS
+    diagonal = wide.value**2 + tall.value**2 + eps
     rho = ((box.x - truth.x) ** 2 + (box.y - truth.y) ** 2) / diagonal
     by_x -= 2 * (box.x - truth.x - rho * wide.value * wide.by_centre) / diagonal
     by_y -= 2 * (box.y - truth.y - rho * tall.value * tall.by_centre) / diagonal
@@ -85,9 +84,9 @@ def complete_iou(box: Box, truth: Box) -> Ciou:
     by_h += 2 * rho * tall.value * tall.by_size / diagonal
 
     # d atan(w/h) = (h·dw − w·dh) / (w² + h²).
-    h = box.h + EPS
-    angle = atan(truth.w / (truth.h + EPS)) - atan(box.w / h)
-    q = ASPECT * angle**2
-    alpha = q / (max(1 - iou, 0.0) + q + EPS)
-    turn = alpha * 2 * ASPECT * angle / (box.w**2 + h**2)
-    return Ciou(iou - rho - alpha * q, by_x, by_y, by_w + turn * h, by_h - turn * box.w)
+    h = box.h + eps
+    angle = atan(truth.w / (truth.h + eps)) - atan(box.w / h)
+    q = ASPECT_SCALE * angle**2
+    alpha = q / (max(1 - iou, 0.0) + q + eps)
+    by_aspect = alpha * 2 * ASPECT_SCALE * angle / (box.w**2 + h**2)
+    return Ciou(iou - rho - alpha * q, by_x, by_y, by_w + by_aspect * h, by_h - by_aspect * box.w)

@@ -1,4 +1,4 @@
-"""The fork's relatives of IoU, and the pull that each puts on a box (`box.c`).
+"""The fork's relatives of IoU, and its gradient of each (`box.c`).
 
 With I the intersection, U the union, and the hull the smallest box around both:
 
@@ -7,18 +7,16 @@ With I the intersection, U the union, and the hull the smallest box around both:
     CIoU = IoU − ρ − αq               q = (4/π²)(atan(w′/h′) − atan(w/h))², α = q / (1 − IoU + q)
 
 `box_gradient` is the fork's `dx_box_iou`, which was derived by hand and is *not* the gradient of these.
-People's learning rates and normalizers are tuned to it, so its slips are kept, and marked ‡ below.
+People's learning rates and normalizers are tuned to it, so its errors are kept, and marked ‡ below.
 """
 
-import math
 from typing import NamedTuple
 
 from pydarknet.jit import atan, scalar, scalar_out_of_line
 from pydarknet.loss.boxes import Box, box_iou
+from pydarknet.loss.ciou import ASPECT_SCALE, complete_iou
 
 IOU, GIOU, DIOU, CIOU = range(4)
-
-ASPECT_SCALE = 4 / math.pi**2
 
 
 class Axis(NamedTuple):
@@ -48,17 +46,6 @@ def distance_share(a: Box, b: Box) -> float:
     return (x.offset**2 + y.offset**2) / (x.hull**2 + y.hull**2)
 
 
-@scalar
-def aspect_gap(box: Box, truth: Box) -> float:
-    return atan(truth.w / truth.h) - atan(box.w / box.h)
-
-
-@scalar
-def aspect_weight(q: float, iou: float) -> float:
-    """α"""
-    return q / (1 - iou + q + 1e-6)
-
-
 @scalar_out_of_line
 def overlap_of(kind: int, box: Box, truth: Box) -> float:
     """IoU, GIoU, DIoU or CIoU."""
@@ -70,8 +57,7 @@ def overlap_of(kind: int, box: Box, truth: Box) -> float:
     if kind == DIOU:
         return iou - distance_share(box, truth)
     if kind == CIOU:
-        q = ASPECT_SCALE * aspect_gap(box, truth) ** 2
-        return iou - distance_share(box, truth) - aspect_weight(q, iou) * q
+        return complete_iou(box, truth, 1e-12).value
     return iou
 
 
@@ -79,19 +65,19 @@ def overlap_of(kind: int, box: Box, truth: Box) -> float:
 def _area_derivative(
     kind: int, along: Axis, across: Axis, true_area: float, low: float, high: float
 ) -> float:
-    """The slope of IoU or GIoU, as the prediction's two ends go outwards at the speeds low and high."""
+    """The derivative of IoU or GIoU, as the prediction's two ends go outwards at the speeds low and high."""
     shared = along.shared * across.shared  # ‡ not clamped: boxes that are apart "share" an area too
     union = along.size * across.size + true_area - shared
     d_shared = across.shared * ((low if along.low < 0 else 0.0) + (high if along.high < 0 else 0.0))
     d_union = across.size * (low + high) - d_shared
 
-    slope = 0.0
+    derivative = 0.0
     if union > 0 and (kind == IOU or min(along.shared, across.shared) > 0):
-        slope = (union * d_shared - shared * d_union) / union**2
+        derivative = (union * d_shared - shared * d_union) / union**2
     if kind == GIOU:
         hull = along.hull * across.hull
-        slope += (hull * d_union - union * across.hull * _hull_derivative(along, low, high)) / hull**2
-    return slope
+        derivative += (hull * d_union - union * across.hull * _hull_derivative(along, low, high)) / hull**2
+    return derivative
 
 
 @scalar
@@ -101,11 +87,11 @@ def _hull_derivative(along: Axis, low: float, high: float) -> float:
 
 @scalar_out_of_line
 def _gradient_along(kind: int, along: Axis, across: Axis, true_area: float) -> tuple[float, float]:
-    """The pulls on the centre and on the size."""
+    """The gradient by the centre, and by the size."""
     move = _area_derivative(kind, along, across, true_area, -1.0, 1.0)
     grow = _area_derivative(
         kind, along, across, true_area, 1.0, 1.0
-    )  # ‡ twice the slope: each end moves by ½
+    )  # ‡ twice the derivative: each end moves by ½
     if kind in (DIOU, CIOU):
         diagonal = along.hull**2 + across.hull**2
         by_hull = 2 * along.hull * (along.offset**2 + across.offset**2) / diagonal**2
@@ -121,9 +107,10 @@ def box_gradient(kind: int, box: Box, truth: Box) -> Box:
     dx, dw = _gradient_along(kind, x, y, truth.w * truth.h)
     dy, dh = _gradient_along(kind, y, x, truth.w * truth.h)
     if kind == CIOU:
-        gap, shared = aspect_gap(box, truth), x.shared * y.shared
+        gap, shared = atan(truth.w / truth.h) - atan(box.w / box.h), x.shared * y.shared
         iou = shared / (box.w * box.h + truth.w * truth.h - shared)
-        turn = aspect_weight(ASPECT_SCALE * gap**2, iou) * 2 * ASPECT_SCALE * gap  # ‡ lacks 1 / (w² + h²)
-        dw += turn * box.h
-        dh -= turn * box.w
+        q = ASPECT_SCALE * gap**2
+        by_aspect = q / (1 - iou + q + 1e-6) * 2 * ASPECT_SCALE * gap  # ‡ lacks 1 / (w² + h²)
+        dw += by_aspect * box.h
+        dh -= by_aspect * box.w
     return Box(dx, dy, dw, dh)

@@ -16,8 +16,9 @@ from typing import NamedTuple
 
 from pydarknet.activations import logistic
 from pydarknet.jit import Floats, Ints, exp, prange, scalar
-from pydarknet.loss.boxes import Box, Truths, box_iou, truth_box, truth_class
-from pydarknet.loss.report import BACKGROUND, IGNORED, RESPONSIBLE, Report, record_match
+from pydarknet.loss.boxes import Box, Truths, best_truth, box_iou, truth_box, truth_class
+from pydarknet.loss.record import record_factor
+from pydarknet.loss.report import BACKGROUND, IGNORED, Report
 from pydarknet.loss.yolo import (
     FIRST_CLASS,
     OBJECTNESS,
@@ -26,12 +27,16 @@ from pydarknet.loss.yolo import (
     X,
     Y,
     YoloLayer,
+    begin_report,
     best_anchor,
     delta_yolo_box,
-    describe_match,
     entry_index,
     get_yolo_box,
+    is_taken,
+    log_responsible,
+    set_delta,
     slot_under,
+    sum_squared_deltas,
 )
 
 PRIOR_IMAGES = 12800  # until so many are seen, every box is drawn to its anchor, in the middle of its cell
@@ -77,19 +82,16 @@ def softmax(logits: Floats, first: int, count: int, stride: int, out: Floats) ->
 
 
 @scalar
-def judge_slot(l: YoloLayer, o: Options, b: int, location: int, truths: Truths, young: bool) -> int:
+def judge_slot(l: YoloLayer, o: Options, b: int, location: int, truths: Truths, use_prior: bool) -> int:
     """Background, unless the predicted box overlaps a truth by more than `thresh`."""
-    if young:
+    if use_prior:
         for entry in range(OBJECTNESS):
-            index = entry_index(l, b, location, entry)
-            l.delta[index] = PRIOR_SCALE * ((0.5 if entry in (X, Y) else 0.0) - l.output[index])
+            set_delta(l, entry_index(l, b, location, entry), 0.5 if entry in (X, Y) else 0.0, PRIOR_SCALE)
 
-    prediction = get_yolo_box(l, b, location)
-    for t in range(truths.counts[b]):
-        if box_iou(prediction, truth_box(truths, b, t)) > l.ignore_thresh:
-            return IGNORED
-    index = entry_index(l, b, location, OBJECTNESS)
-    l.delta[index] = o.noobject_scale * (0 - l.output[index])
+    best_iou, _ = best_truth(get_yolo_box(l, b, location), truths, b)
+    if best_iou > l.ignore_thresh:
+        return IGNORED
+    set_delta(l, entry_index(l, b, location, OBJECTNESS), 0, o.noobject_scale)
     return BACKGROUND
 
 
@@ -112,62 +114,55 @@ def assign_truth(l: YoloLayer, o: Options, b: int, truths: Truths, t: int, repor
     location = slot_under(
         l, truth, best_anchor(l, truth) if o.bias_match != 0 else best_prediction(l, b, truth)
     )
-    match = describe_match(l, b, location, truths, t)
+    prediction = get_yolo_box(l, b, location)
 
     delta_yolo_box(l, b, location, truth)
     weight = o.coord_scale / (2 - truth.w * truth.h) if o.early != 0 else o.coord_scale
     for entry in range(OBJECTNESS):
         l.delta[entry_index(l, b, location, entry)] *= weight
+        record_factor(l.record, entry_index(l, b, location, entry), weight)
 
-    target = match.iou if o.rescore != 0 else 1.0
-    l.delta[entry_index(l, b, location, OBJECTNESS)] = o.object_scale * (target - match.objectness)
+    target = box_iou(prediction, truth) if o.rescore != 0 else 1.0
+    set_delta(l, entry_index(l, b, location, OBJECTNESS), target, o.object_scale)
 
-    slot = b * l.n * l.h * l.w + location
+    keeps_others = o.softmax == 0 and is_taken(l, b, location)
     for k in range(l.classes):
-        index = entry_index(l, b, location, FIRST_CLASS + k)
-        if k == true_class:
-            l.delta[index] = o.class_scale * (1 - l.output[index])
-        elif o.softmax != 0 or report.roles[slot] != RESPONSIBLE:
-            l.delta[index] = o.class_scale * (0 - l.output[index])
-    report.roles[slot] = RESPONSIBLE
-    record_match(report, b, match)
+        if k == true_class or not keeps_others:
+            set_delta(l, entry_index(l, b, location, FIRST_CLASS + k), int(k == true_class), o.class_scale)
+    log_responsible(report, l, b, location, prediction, truths, t)
 
 
 @scalar
-def slope(l: YoloLayer, index: int) -> float:
+def derivative(l: YoloLayer, index: int) -> float:
     """σ′ for x, y and objectness, and 1 for the other entries."""
     entry = index // (l.w * l.h) % (5 + l.classes)
     return l.output[index] * (1 - l.output[index]) if entry in (X, Y, OBJECTNESS) else 1.0
 
 
 @scalar
-def forward_layer(b: int, l: YoloLayer, o: Options, seen: Ints, truths: Truths, report: Report) -> None:
+def forward_region_layer(
+    b: int, l: YoloLayer, o: Options, seen: Ints, truths: Truths, report: Report
+) -> None:
     """Write delta and the cost for image b."""
+    begin_report(report, l, b)
     slots = l.n * l.h * l.w
     first, end = entry_index(l, b, 0, 0), entry_index(l, b + 1, 0, 0)
     for index in prange(first, end):
         l.delta[index] = 0
 
-    objectness = 0.0
     for location in prange(slots):
         report.roles[b * slots + location] = judge_slot(l, o, b, location, truths, seen[b] < PRIOR_IMAGES)
-        objectness += l.output[entry_index(l, b, location, OBJECTNESS)]
-    report.objectness[b] = objectness
-
-    report.match_counts[b] = 0
     for t in range(truths.counts[b]):
         assign_truth(l, o, b, truths, t, report)
 
-    cost = 0.0
-    for index in prange(first, end):
-        if o.early != 0:
-            l.delta[index] *= slope(l, index)
-        cost += float(l.delta[index]) ** 2
-    report.costs[b] = cost
+    if o.early != 0:
+        for index in prange(first, end):
+            l.delta[index] *= derivative(l, index)
+    report.costs[b] = sum_squared_deltas(l, first, end, 1.0)
 
 
 @scalar
 def backward_plane(plane: int, l: YoloLayer, out: Floats) -> None:
     """The delta of the logits, as the original's GPU build makes it. Its CPU build sends back nothing."""
     for index in prange(plane * l.w * l.h, (plane + 1) * l.w * l.h):
-        out[index] = l.delta[index] * slope(l, index)
+        out[index] = l.delta[index] * derivative(l, index)

@@ -1,4 +1,4 @@
-"""What a loss writes down as it works, for the training log and for readers."""
+"""What a loss writes down for the training log. No delta depends on it."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ RESPONSIBLE = 3  # a truth chose it, by cell and anchor: trained on that truth
 
 
 class Match(NamedTuple):
-    """A truth, the slot that answers for it, and what that slot predicted."""
+    """A truth, the slot that is responsible for it, and what that slot predicted."""
 
     truth: int
     anchor: int  # among all of the cfg's anchors
@@ -40,7 +40,7 @@ class Report(NamedTuple):
 
 
 @scalar
-def record_match(report: Report, b: int, match: Match) -> None:
+def log_match(report: Report, b: int, match: Match) -> None:
     """Append a match to those of image b."""
     row = (b * report.capacity + report.match_counts[b]) * MATCH_FIELDS
     report.matches[row + 0] = match.truth

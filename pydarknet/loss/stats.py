@@ -1,4 +1,4 @@
-"""The figures of Darknet's `Region` log line."""
+"""The statistics of Darknet's `Region` log line."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -43,6 +43,13 @@ class Stats:
     def __add__(self, other: Self) -> Self:
         sums = {name: value + getattr(other, name) for name, value in vars(self).items()}
         return type(self)(**sums | {"layer": self.layer})
+
+    def __str__(self) -> str:
+        return (
+            f"Region {self.layer} Avg IOU: {self.avg_iou:f}, Class: {self.avg_class:f}, "
+            f"Obj: {self.avg_obj:f}, No Obj: {self.avg_no_obj:f}, "
+            f".5R: {self.recall50:f}, .75R: {self.recall75:f},  count: {self.count}"
+        )
 
     @property
     def avg_iou(self) -> float:

@@ -2,10 +2,10 @@
 
 Read `yolo.py` first. The steps are the same, and this file has only what the fork changed:
 
-    the box     may reach past its cell (scale_x_y), and may be pulled by an IoU (see `overlaps.py`)
+    the box     may reach past its cell (scale_x_y), and may be trained on an IoU (see `overlaps.py`)
     ignoring    needs some class output above ¼ as well
     assigning   gives a truth to every anchor whose shape is close enough (iou_thresh)
-    sharing     sums the pulls of a slot's truths on its box, where the original lets the last one win
+    sharing     sums the box deltas of a slot's truths, where the original lets the last one win
 
 Even with no option set it is not the original: `iou_normalizer` scales every box delta by ¾.
 """
@@ -15,18 +15,17 @@ from typing import NamedTuple
 
 from pydarknet.activations import logistic
 from pydarknet.jit import Floats, exp, log, prange, scalar, scalar_out_of_line, sqrt
-from pydarknet.loss.boxes import Box, Truths, box_iou, truth_box, truth_class
+from pydarknet.loss.boxes import Box, Truths, best_truth, truth_box, truth_class
 from pydarknet.loss.overlaps import GIOU, IOU, box_gradient, overlap_of
-from pydarknet.loss.report import (
-    BACKGROUND,
-    IGNORED,
-    MATCH_FIELDS,
-    PROMOTED,
-    RESPONSIBLE,
-    Match,
-    Report,
-    record_match,
+from pydarknet.loss.record import (
+    BOX_LOSS,
+    COST,
+    record_added_target,
+    record_factor,
+    record_target,
+    record_term,
 )
+from pydarknet.loss.report import BACKGROUND, IGNORED, MATCH_FIELDS, PROMOTED, Report
 from pydarknet.loss.yolo import (
     FIRST_CLASS,
     OBJECTNESS,
@@ -35,10 +34,16 @@ from pydarknet.loss.yolo import (
     X,
     Y,
     YoloLayer,
+    begin_report,
     best_anchor,
     entry_index,
     get_yolo_box,
+    is_taken,
+    log_responsible,
+    set_delta,
     slot_under,
+    split_location,
+    sum_squared_deltas,
 )
 
 MSE = -1  # `iou_loss` is this, or a kind of overlap
@@ -79,7 +84,7 @@ def get_box(l: YoloLayer, o: Options, b: int, location: int) -> Box:
     box = get_yolo_box(l, b, location)
     if o.new_coords == 0:
         return box
-    anchor = l.mask[location // (l.w * l.h)]
+    anchor, _, _ = split_location(l, location)
     w = 4 * l.output[entry_index(l, b, location, W)] ** 2 * l.biases[2 * anchor] / l.net_w
     h = 4 * l.output[entry_index(l, b, location, H)] ** 2 * l.biases[2 * anchor + 1] / l.net_h
     return Box(box.x, box.y, w, h)
@@ -88,68 +93,74 @@ def get_box(l: YoloLayer, o: Options, b: int, location: int) -> Box:
 @scalar
 def box_targets(l: YoloLayer, o: Options, location: int, truth: Box) -> Box:
     """The outputs that would predict the truth exactly."""
-    i, j, anchor = location % l.w, location // l.w % l.h, l.mask[location // (l.w * l.h)]
+    anchor, row, column = split_location(l, location)
     w, h = truth.w * l.net_w / l.biases[2 * anchor], truth.h * l.net_h / l.biases[2 * anchor + 1]
     if o.new_coords != 0:
-        return Box(truth.x * l.w - i, truth.y * l.h - j, sqrt(w) / 2, sqrt(h) / 2)
-    return Box(truth.x * l.w - i, truth.y * l.h - j, log(w), log(h))
+        return Box(truth.x * l.w - column, truth.y * l.h - row, sqrt(w) / 2, sqrt(h) / 2)
+    return Box(truth.x * l.w - column, truth.y * l.h - row, log(w), log(h))
 
 
 @scalar
-def limit(pull: float, most: float) -> float:
-    """A box so large that it overflows has no finite pull, and is left alone."""
-    return max(min(pull, most), -most) if abs(pull) < math.inf else 0.0
+def limit(delta: float, most: float) -> float:
+    """A box so large that it overflows has no finite gradient, and is left alone."""
+    return max(min(delta, most), -most) if abs(delta) < math.inf else 0.0
 
 
 @scalar
 def delta_box(l: YoloLayer, o: Options, b: int, location: int, truth: Box, weight: float) -> None:
-    """Add a truth's pull. Of the chain rule from box to output, an IoU's pull gets only eᵗ."""
+    """Add to the box's deltas. Of the chain rule from box to output, an IoU's gradient gets only eᵗ."""
     index, stride = entry_index(l, b, location, 0), l.w * l.h
+    targets, entry = box_targets(l, o, location, truth), index
+    scale = weight * (2 - truth.w * truth.h) if o.iou_loss == MSE else 0.0
+    for target in (targets.x, targets.y, targets.w, targets.h):
+        if o.iou_loss == MSE:
+            l.delta[entry] += scale * (target - l.output[entry])
+        record_added_target(l.record, entry, target, scale)
+        entry += stride
     if o.iou_loss == MSE:
-        targets, entry = box_targets(l, o, location, truth), index
-        for target in (targets.x, targets.y, targets.w, targets.h):
-            l.delta[entry] += weight * (2 - truth.w * truth.h) * (target - l.output[entry])
-            entry += stride
         return
 
-    pull = box_gradient(o.iou_loss, get_box(l, o, b, location), truth)
+    box = get_box(l, o, b, location)
+    gradient = box_gradient(o.iou_loss, box, truth)
     w_chain = 1.0 if o.new_coords != 0 else exp(l.output[index + W * stride])
     h_chain = 1.0 if o.new_coords != 0 else exp(l.output[index + H * stride])
-    l.delta[index + X * stride] += limit(weight * pull.x, o.max_delta)
-    l.delta[index + Y * stride] += limit(weight * pull.y, o.max_delta)
-    l.delta[index + W * stride] += limit(weight * pull.w * w_chain, o.max_delta)
-    l.delta[index + H * stride] += limit(weight * pull.h * h_chain, o.max_delta)
+    l.delta[index + X * stride] += limit(weight * gradient.x, o.max_delta)
+    l.delta[index + Y * stride] += limit(weight * gradient.y, o.max_delta)
+    l.delta[index + W * stride] += limit(weight * gradient.w * w_chain, o.max_delta)
+    l.delta[index + H * stride] += limit(weight * gradient.h * h_chain, o.max_delta)
+    record_term(l.record, index, BOX_LOSS, weight * (1 - overlap_of(o.iou_loss, box, truth)))
 
 
 @scalar
-def delta_class(l: YoloLayer, o: Options, b: int, location: int, true_class: int, taken: bool) -> None:
+def delta_class(l: YoloLayer, o: Options, b: int, location: int, true_class: int) -> None:
     """Focal loss replaces smoothing and the multipliers, but only for a slot's first truth."""
     first, stride = entry_index(l, b, location, FIRST_CLASS), l.w * l.h
     own, floor = first + true_class * stride, o.label_smooth_eps / 2
-    if taken:
-        l.delta[own] = (1 - floor - l.output[own]) * o.multipliers[true_class]
+    if is_taken(l, b, location):
+        set_delta(l, own, 1 - floor, o.multipliers[true_class])
     elif o.focal_loss != 0:
         p = l.output[own] + 1e-15
         focus = (1 - p) * (1 - p - 2 * p * log(p)) / 2
         for index in range(first, first + l.classes * stride, stride):
-            l.delta[index] = focus * ((1.0 if index == own else 0.0) - l.output[index])
+            set_delta(l, index, 1.0 if index == own else 0.0, focus)
     else:
         for index in range(first, first + l.classes * stride, stride):
-            l.delta[index] = floor - l.output[index]
+            set_delta(l, index, floor, 1)
         l.delta[own] = (1 - floor - l.output[own]) * o.multipliers[true_class] * o.cls_normalizer
+        record_target(l.record, own, 1 - floor, o.multipliers[true_class] * o.cls_normalizer)
 
 
 @scalar_out_of_line
-def train_slot(l: YoloLayer, o: Options, b: int, location: int, truths: Truths, t: int, taken: bool) -> None:
-    """The box and the classes. Objectness is the caller's."""
+def train_slot(l: YoloLayer, o: Options, b: int, location: int, truths: Truths, t: int) -> None:
+    """The box and the classes. The caller sets objectness."""
     true_class = truth_class(truths, b, t)
     delta_box(l, o, b, location, truth_box(truths, b, t), o.iou_normalizer * o.multipliers[true_class])
-    delta_class(l, o, b, location, true_class, taken)
+    delta_class(l, o, b, location, true_class)
 
 
 @scalar
 def names_a_class(l: YoloLayer, b: int, location: int) -> bool:
-    for k in range(l.classes):  # noqa: SIM110, as scalar code has no generators
+    for k in range(l.classes):
         if l.output[entry_index(l, b, location, FIRST_CLASS + k)] > CONFIDENT:
             return True
     return False
@@ -158,28 +169,23 @@ def names_a_class(l: YoloLayer, b: int, location: int) -> bool:
 @scalar
 def judge_slot(l: YoloLayer, o: Options, b: int, location: int, truths: Truths) -> int:
     """As the original's, but objectness_smooth turns "leave alone" and "1" into targets of IoU and IoU²."""
-    prediction = get_box(l, o, b, location)
-    best_iou, best_t = 0.0, 0
-    for t in range(truths.counts[b]):
-        iou = box_iou(prediction, truth_box(truths, b, t))
-        if iou > best_iou:
-            best_iou, best_t = iou, t
-
+    best_iou, best_t = best_truth(get_box(l, o, b, location), truths, b)
     index = entry_index(l, b, location, OBJECTNESS)
     if best_iou > l.truth_thresh:
         target = best_iou**2 if o.objectness_smooth != 0 else 1.0
-        l.delta[index] = o.obj_normalizer * (target - l.output[index])
-        train_slot(l, o, b, location, truths, best_t, False)
+        set_delta(l, index, target, o.obj_normalizer)
+        train_slot(l, o, b, location, truths, best_t)
         if o.objectness_smooth != 0:
             true_class = truth_class(truths, b, best_t)
-            own = entry_index(l, b, location, FIRST_CLASS + true_class)
-            l.delta[own] = o.multipliers[true_class] * (target - l.output[own])
+            set_delta(
+                l, entry_index(l, b, location, FIRST_CLASS + true_class), target, o.multipliers[true_class]
+            )
         return PROMOTED
     if best_iou > l.ignore_thresh and names_a_class(l, b, location):
         if o.objectness_smooth != 0:
-            l.delta[index] = o.obj_normalizer * (best_iou - l.output[index])
+            set_delta(l, index, best_iou, o.obj_normalizer)
         return IGNORED
-    l.delta[index] = o.obj_normalizer * (0 - l.output[index])
+    set_delta(l, index, 0, o.obj_normalizer)
     return BACKGROUND
 
 
@@ -203,49 +209,44 @@ def assign_truth(l: YoloLayer, o: Options, b: int, truths: Truths, t: int, repor
     for n in range(l.n):
         if l.mask[n] == best or suits(l, o, l.mask[n], truth):
             location = slot_under(l, truth, n)
-            slot, index = b * l.n * l.h * l.w + location, entry_index(l, b, location, OBJECTNESS)
-            train_slot(l, o, b, location, truths, t, report.roles[slot] in (PROMOTED, RESPONSIBLE))
+            index = entry_index(l, b, location, OBJECTNESS)
+            train_slot(l, o, b, location, truths, t)
             if o.objectness_smooth == 0 or l.delta[index] == 0:
-                l.delta[index] = o.multipliers[true_class] * o.obj_normalizer * (1 - l.output[index])
-            report.roles[slot] = RESPONSIBLE
-
-            iou = box_iou(get_box(l, o, b, location), truth)
-            probability = l.output[entry_index(l, b, location, FIRST_CLASS + true_class)]
-            record_match(report, b, Match(t, l.mask[n], location, iou, l.output[index], probability))
+                set_delta(l, index, 1, o.multipliers[true_class] * o.obj_normalizer)
+            log_responsible(report, l, b, location, get_box(l, o, b, location), truths, t)
 
 
 @scalar
 def average_box(l: YoloLayer, b: int, location: int) -> None:
-    """Divide a slot's summed box deltas by the number of its classes that are pulled up."""
-    wanted = 0
+    """Divide a slot's summed box deltas by the number of its classes whose delta is positive."""
+    first, stride = entry_index(l, b, location, 0), l.w * l.h
+    size = 0.0
+    for entry in range(OBJECTNESS):
+        size += abs(l.delta[first + entry * stride])
+    if size == 0 or l.delta[first + OBJECTNESS * stride] == 0:
+        return
+    positive = 0
     for k in range(l.classes):
-        if l.delta[entry_index(l, b, location, FIRST_CLASS + k)] > 0:
-            wanted += 1
-    if wanted > 1 and l.delta[entry_index(l, b, location, OBJECTNESS)] != 0:
-        for entry in range(OBJECTNESS):
-            l.delta[entry_index(l, b, location, entry)] /= wanted
+        positive += int(l.delta[first + (FIRST_CLASS + k) * stride] > 0)
+    for entry in range(OBJECTNESS if positive > 1 else 0):
+        l.delta[first + entry * stride] /= positive
+        record_factor(l.record, first + entry * stride, 1 / positive)
 
 
 @scalar
-def forward_layer(b: int, l: YoloLayer, o: Options, truths: Truths, report: Report) -> None:
+def forward_yolov4_layer(b: int, l: YoloLayer, o: Options, truths: Truths, report: Report) -> None:
     """Write delta for image b."""
+    begin_report(report, l, b)
     slots = l.n * l.h * l.w
     for index in prange(entry_index(l, b, 0, 0), entry_index(l, b + 1, 0, 0)):
         l.delta[index] = 0
 
-    objectness = 0.0
     for location in prange(slots):
         report.roles[b * slots + location] = judge_slot(l, o, b, location, truths)
-        objectness += l.output[entry_index(l, b, location, OBJECTNESS)]
-    report.objectness[b] = objectness
-
-    report.match_counts[b] = 0
     for t in range(truths.counts[b]):
         assign_truth(l, o, b, truths, t, report)
-
-    for location in prange(slots):
-        if o.iou_thresh < 1 and report.roles[b * slots + location] in (PROMOTED, RESPONSIBLE):
-            average_box(l, b, location)
+    for location in prange(slots if o.iou_thresh < 1 else 0):
+        average_box(l, b, location)
 
 
 @scalar
@@ -256,18 +257,23 @@ def write_cost(b: int, l: YoloLayer, o: Options, subdivision: int, truths: Truth
     giou), plus obj_normalizer × Σ delta² without the boxes. Otherwise it is Σ delta².
     """
     by_iou = o.iou_loss != MSE and o.show_details != 0
-    squares = 0.0
+    cost = 0.0
     for n in range(l.n):
         first = entry_index(l, b, n * l.h * l.w, OBJECTNESS if by_iou else X)
-        for index in prange(first, entry_index(l, b, (n + 1) * l.h * l.w, X)):
-            squares += float(l.delta[index]) ** 2
-    report.costs[b] = squares
+        end = entry_index(l, b, (n + 1) * l.h * l.w, X)
+        squares = sum_squared_deltas(l, first, end, o.obj_normalizer if by_iou else 1.0)
+        cost += squares
     if by_iou:
-        count, misses = 0, 0.0
+        count = 0
         for image in range(b - b % subdivision, b - b % subdivision + subdivision):
             count += report.match_counts[image]
         for m in range(report.match_counts[b]):
             row = (b * report.capacity + m) * MATCH_FIELDS
-            box, t = get_box(l, o, b, int(report.matches[row + 2])), int(report.matches[row])
-            misses += 1 - overlap_of(GIOU if o.iou_loss == GIOU else IOU, box, truth_box(truths, b, t))
-        report.costs[b] = o.iou_normalizer * misses / max(count, 1) + o.obj_normalizer * squares
+            t, location = int(report.matches[row]), int(report.matches[row + 2])
+            iou = overlap_of(
+                GIOU if o.iou_loss == GIOU else IOU, get_box(l, o, b, location), truth_box(truths, b, t)
+            )
+            cost += record_term(
+                l.record, entry_index(l, b, location, X), COST, o.iou_normalizer * (1 - iou) / count
+            )
+    report.costs[b] = cost

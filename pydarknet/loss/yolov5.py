@@ -17,22 +17,38 @@ Here delta is the negative gradient of exactly that, and the cost is that loss i
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pydarknet.activations import logistic
 from pydarknet.errors import DataError
-from pydarknet.jit import Floats, exp, float32, floor, log, prange, scalar
-from pydarknet.loss.boxes import Box, Truths, box_iou, truth_box, truth_class
+from pydarknet.jit import Floats, Ints, exp, float32, floor, log, prange, scalar, sqrt
+from pydarknet.loss.boxes import Box, Truths, truth_box, truth_class
 from pydarknet.loss.ciou import complete_iou
-from pydarknet.loss.report import BACKGROUND, MATCH_FIELDS, RESPONSIBLE, Match, Report, record_match
-from pydarknet.loss.yolo import FIRST_CLASS, OBJECTNESS, H, W, X, Y, YoloLayer, entry_index
+from pydarknet.loss.record import BOX_LOSS, COST, record_added_target, record_target, record_term
+from pydarknet.loss.report import BACKGROUND, Report
+from pydarknet.loss.yolo import (
+    FIRST_CLASS,
+    OBJECTNESS,
+    H,
+    W,
+    X,
+    Y,
+    YoloLayer,
+    begin_report,
+    entry_index,
+    log_responsible,
+    set_delta,
+    split_location,
+)
 
 OWN, LEFT, UP, RIGHT, DOWN = range(5)  # the cells that may take a truth, in YOLOv5's order
 SIDES = 5
-NO_CELL = -1
+NO_MATCH = -1
+EPS = 1e-7  # in CIoU's divisors
 ANCHOR_T = 4.0  # as far as (2σ)² can stretch an anchor
 
 
@@ -55,11 +71,11 @@ def activate_plane(plane: int, l: YoloLayer, logits: Floats) -> None:
 @scalar
 def get_box(l: YoloLayer, b: int, location: int) -> Box:
     """The box that a slot of image b predicts, in fractions of the image."""
-    i, j, anchor = location % l.w, location // l.w % l.h, l.mask[location // (l.w * l.h)]
+    anchor, row, column = split_location(l, location)
     index, stride = entry_index(l, b, location, 0), l.w * l.h
     return Box(
-        (i + 2 * l.output[index + X * stride] - 0.5) / l.w,
-        (j + 2 * l.output[index + Y * stride] - 0.5) / l.h,
+        (column + 2 * l.output[index + X * stride] - 0.5) / l.w,
+        (row + 2 * l.output[index + Y * stride] - 0.5) / l.h,
         (2 * l.output[index + W * stride]) ** 2 * l.biases[2 * anchor] / l.net_w,
         (2 * l.output[index + H * stride]) ** 2 * l.biases[2 * anchor + 1] / l.net_h,
     )
@@ -103,27 +119,31 @@ def cell_on_side(l: YoloLayer, truth: Box, side: int) -> int:
     elif side == DOWN and leans_back(float32(l.h - y)):
         step_y = 0.5
     elif side != OWN:
-        return NO_CELL
+        return NO_MATCH
     i = min(int(float32(x + step_x)), l.w - 1)
     j = min(int(float32(y + step_y)), l.h - 1)
     return j * l.w + i
 
 
 @scalar
-def assign_truths(b: int, l: YoloLayer, anchor_t: float, truths: Truths, report: Report) -> None:
-    """List the matches of image b: by side, then anchor, then truth. Predictions play no part.
+def matched_slot(l: YoloLayer, truth: Box, side: int, n: int, anchor_t: float) -> int:
+    """The slot of the n-th anchor on this side of a truth, or NO_MATCH. Predictions play no part.
 
     A truth gets three cells for each anchor that fits; fewer at the image's edge or in the very
     middle of a cell. A centre exactly on a border leans both ways, and takes its own cell again.
     """
-    report.match_counts[b] = 0
+    cell = cell_on_side(l, truth, side)
+    fits = cell != NO_MATCH and anchor_ratio(l, truth, l.mask[n]) < float32(anchor_t)
+    return n * l.h * l.w + cell if fits else NO_MATCH
+
+
+@scalar
+def count_matches(b: int, l: YoloLayer, anchor_t: float, truths: Truths, counts: Ints) -> None:
+    counts[b] = 0
     for side in range(SIDES):
         for n in range(l.n):
             for t in range(truths.counts[b]):
-                truth = truth_box(truths, b, t)
-                cell = cell_on_side(l, truth, side)
-                if cell != NO_CELL and anchor_ratio(l, truth, l.mask[n]) < float32(anchor_t):
-                    record_match(report, b, Match(t, l.mask[n], n * l.h * l.w + cell, 0.0, 0.0, 0.0))
+                counts[b] += int(matched_slot(l, truth_box(truths, b, t), side, n, anchor_t) != NO_MATCH)
 
 
 # The loss
@@ -142,82 +162,97 @@ def in_cells(l: YoloLayer, box: Box) -> Box:
 
 @scalar
 def delta_box(l: YoloLayer, b: int, location: int, truth: Box, weight: float) -> float:
-    """Add the push of weight·(1 − CIoU) to a slot's box, and return CIoU."""
+    """Add the negative gradient of weight·(1 − CIoU) to a slot's box, and return CIoU."""
     box = in_cells(l, get_box(l, b, location))
-    ciou = complete_iou(box, in_cells(l, truth))
+    ciou = complete_iou(box, in_cells(l, truth), EPS)
     index, stride = entry_index(l, b, location, 0), l.w * l.h
     x, y, w, h = index + X * stride, index + Y * stride, index + W * stride, index + H * stride
     l.delta[x] += weight * ciou.by_x * 2 * l.output[x] * (1 - l.output[x])  # d(2σ) = 2σ(1 − σ)
     l.delta[y] += weight * ciou.by_y * 2 * l.output[y] * (1 - l.output[y])
     l.delta[w] += weight * ciou.by_w * 2 * box.w * (1 - l.output[w])  # d(cσ²) = 2cσ²(1 − σ)
     l.delta[h] += weight * ciou.by_h * 2 * box.h * (1 - l.output[h])
+
+    # No entry has a target of its own. The record shows the outputs that would give the truth.
+    anchor, row, column = split_location(l, location)
+    record_target(l.record, x, (truth.x * l.w - column + 0.5) / 2, 0)
+    record_target(l.record, y, (truth.y * l.h - row + 0.5) / 2, 0)
+    record_target(l.record, w, sqrt(truth.w * l.net_w / l.biases[2 * anchor]) / 2, 0)
+    record_target(l.record, h, sqrt(truth.h * l.net_h / l.biases[2 * anchor + 1]) / 2, 0)
     return ciou.value
 
 
 @scalar
 def delta_class(l: YoloLayer, b: int, location: int, logits: Floats, true_class: int, weight: float) -> float:
-    """Add the push of weight·BCE to each class of a slot, and return that loss."""
+    """Add the negative gradient of weight·BCE to each class of a slot, and return that loss."""
     loss = 0.0
     for k in range(l.classes):
         index, target = entry_index(l, b, location, FIRST_CLASS + k), 1.0 if k == true_class else 0.0
         l.delta[index] += weight * (target - l.output[index])
-        loss += weight * cross_entropy(logits[index], target)
+        record_added_target(l.record, index, target, weight)
+        loss += record_term(l.record, index, COST, weight * cross_entropy(logits[index], target))
     return loss
 
 
 @scalar
 def train_match(
-    l: YoloLayer, b: int, row: int, logits: Floats, each: Gains, truths: Truths, report: Report
+    l: YoloLayer, b: int, location: int, logits: Floats, each: Gains, truths: Truths, t: int
 ) -> float:
-    """Train the box and classes of the match in a row of the report, and return their loss."""
-    t, location = int(report.matches[row]), int(report.matches[row + 2])
-    truth, true_class = truth_box(truths, b, t), truth_class(truths, b, t)
-    ciou = delta_box(l, b, location, truth, each.box)
-    loss = each.box * (1 - ciou)
-    if l.classes > 1:  # with one class, objectness says it all
-        loss += delta_class(l, b, location, logits, true_class, each.classes)
-
-    index = entry_index(l, b, location, OBJECTNESS)
-    l.delta[index] = max(ciou, 0.0)  # the target, for now. Of several matches in one slot, the last stands
-    report.roles[b * l.n * l.h * l.w + location] = RESPONSIBLE
-    report.matches[row + 3] = box_iou(get_box(l, b, location), truth)
-    report.matches[row + 4] = l.output[index]
-    report.matches[row + 5] = l.output[entry_index(l, b, location, FIRST_CLASS + true_class)]
+    """Train a slot's box and classes on truth t, and return their loss."""
+    ciou, x = delta_box(l, b, location, truth_box(truths, b, t), each.box), entry_index(l, b, location, X)
+    loss = record_term(l.record, x, COST, each.box * (1 - ciou))
+    record_term(l.record, x, BOX_LOSS, loss)
+    if l.classes > 1:  # with one class, only objectness is trained
+        loss += delta_class(l, b, location, logits, truth_class(truths, b, t), each.classes)
+    l.delta[entry_index(l, b, location, OBJECTNESS)] = max(ciou, 0.0)  # holds the target until step 3
     return loss
 
 
 @scalar
-def forward_layer(
-    b: int, l: YoloLayer, logits: Floats, gains: Gains, images: int, truths: Truths, report: Report
+def forward_yolov5_layer(
+    b: int,
+    l: YoloLayer,
+    logits: Floats,
+    gains: Gains,
+    anchor_t: float,
+    images: int,
+    counts: Ints,
+    truths: Truths,
+    report: Report,
 ) -> None:
-    """Write delta and the cost for image b, once all `images` of its subdivision have their matches."""
+    """Write delta and the cost for image b, after `count_matches` on all `images` of its subdivision."""
+    begin_report(report, l, b)
     slots = l.n * l.h * l.w
     for index in prange(entry_index(l, b, 0, 0), entry_index(l, b + 1, 0, 0)):
         l.delta[index] = 0
     for location in prange(slots):
         report.roles[b * slots + location] = BACKGROUND
 
-    # 1. What one term of each mean weighs.
+    # 1. The weight of one term in each mean.
     matches = 0
     for other in range(b - b % images, b - b % images + images):
-        matches += report.match_counts[other]
+        matches += counts[other]
     share = images / max(matches, 1)
     each = Gains(gains.box * share, gains.objectness / slots, gains.classes * share / l.classes)
 
-    # 2. Boxes and classes, at the matches.
+    # 2. Boxes and classes, at the matches. Of several in one slot, the last sets the objectness target.
     matched = 0.0
-    for m in range(report.match_counts[b]):
-        matched += train_match(l, b, (b * report.capacity + m) * MATCH_FIELDS, logits, each, truths, report)
+    for side in range(SIDES):
+        for n in range(l.n):
+            for t in range(truths.counts[b]):
+                location = matched_slot(l, truth_box(truths, b, t), side, n, anchor_t)
+                if location != NO_MATCH:
+                    matched += train_match(l, b, location, logits, each, truths, t)
+                    log_responsible(report, l, b, location, get_box(l, b, location), truths, t)
 
     # 3. Objectness, everywhere.
-    entropy, objectness = 0.0, 0.0
+    entropy = 0.0
     for location in prange(slots):
         index = entry_index(l, b, location, OBJECTNESS)
         target = l.delta[index]
-        l.delta[index] = each.objectness * (target - l.output[index])
-        entropy += float(cross_entropy(logits[index], target))
-        objectness += l.output[index]
-    report.objectness[b] = objectness
+        set_delta(l, index, target, each.objectness)
+        term = float(cross_entropy(logits[index], target))
+        record_term(l.record, index, COST, each.objectness * term)
+        entropy += term
     report.costs[b] = matched + each.objectness * entropy
 
 
@@ -256,8 +291,10 @@ def build_targets(
         if np.shape(grid) != (2,) or min(grid) < 1:
             raise DataError(f"a grid must be its numbers of rows and columns, got {grid}")
         h, w = map(int, grid)
-        t, location = _matches(rows[:, 1:], shapes, h, w, anchor_t)
-        anchor, row, column = location // (h * w), location // w % h, location % w
+        n = len(shapes)  # all images count as one, whose pixels are cells
+        layer = YoloLayer(w, h, n, 0, w, h, n, shapes.reshape(-1), np.arange(n), 0.0, 0.0, None, None)
+        matches: Any = np.array(matches_of(layer, rows[:, 2:], anchor_t), np.int64).reshape(-1, 2).T
+        t, (anchor, row, column) = matches[0], map(np.asarray, split_location(layer, matches[1]))
         tbox = rows[t, 2:] * np.array([w, h, w, h], np.float32)
         tbox[:, 0] -= column
         tbox[:, 1] -= row
@@ -268,22 +305,12 @@ def build_targets(
     return result
 
 
-def matches_of(l: YoloLayer, rows: np.ndarray, anchor_t: float) -> list[Match]:
-    """`assign_truths` as plain Python, for an (n, 5) float32 array of class, x, y, w, h."""
-    capacity = SIDES * l.n * len(rows)
-    found, count = np.zeros((capacity, MATCH_FIELDS)), np.zeros(1, int)
-    report = Report(None, found.reshape(-1), count, None, None, capacity)
+def matches_of(l: YoloLayer, boxes: np.ndarray, anchor_t: float) -> list[tuple[int, int]]:
+    """The truth and the location of each match, in training's order. `boxes` is (n, 4) float32."""
     with np.errstate(divide="ignore"):  # a side of 0 fits no anchor
-        assign_truths(0, l, anchor_t, Truths(rows.reshape(-1), [len(rows)], len(rows)), report)
-    return [Match.from_row(row) for row in found[: count[0]]]
-
-
-def _matches(rows: np.ndarray, anchors: np.ndarray, h: int, w: int, anchor_t: float) -> np.ndarray:
-    """Each match's truth, and each one's location. All images count as one, whose pixels are cells."""
-    n = len(anchors)
-    layer = YoloLayer(w, h, n, 0, w, h, n, anchors.reshape(-1), range(n), 0.0, 0.0, None, None)
-    pairs = [(match.truth, match.location) for match in matches_of(layer, rows, anchor_t)]
-    return np.array(pairs, np.int64).reshape(-1, 2).T
+        tries = product(range(SIDES), range(l.n), enumerate(map(Box._make, boxes)))
+        pairs = [(t, matched_slot(l, truth, side, n, anchor_t)) for side, n, (t, truth) in tries]
+    return [(t, location) for t, location in pairs if location != NO_MATCH]
 
 
 def _checked_targets(targets: ArrayLike) -> np.ndarray:

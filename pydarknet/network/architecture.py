@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Mapping
 from pathlib import Path
 
 from pydarknet.dialect import Dialect, choose_dialect
@@ -9,8 +10,9 @@ from pydarknet.errors import CfgError, WeightsError
 from pydarknet.formats.cfg import Section, read_cfg
 from pydarknet.formats.weights import read_header
 from pydarknet.layers import KINDS
-from pydarknet.layers.base import IMAGE, Context, Layer, Shape
+from pydarknet.layers.base import IMAGE, Context, Layer
 from pydarknet.layers.head import Head
+from pydarknet.layers.passes import Shape
 from pydarknet.network.settings import Settings
 
 MAX_MAP = 2**30  # values in one layer's output for one image; yolov3's largest at 608 has 12 million
@@ -18,9 +20,18 @@ MAX_PARAMETERS = 2**31  # yolov3 has 62 million
 
 
 class Architecture:
-    def __init__(self, cfg: Path, dialect: str | Dialect = "auto", weights: Path | None = None) -> None:
+    def __init__(
+        self,
+        cfg: Path,
+        dialect: str | Dialect = "auto",
+        weights: Path | None = None,
+        *,
+        overrides: Mapping[str, object] | None = None,
+    ) -> None:
+        """`overrides` replace options of [net], as if the cfg had them. Those that are None are skipped."""
         self.path = Path(cfg)
         sections = read_cfg(self.path)
+        sections[0].override(overrides or {})
         self.dialect, self.dialect_reason = choose_dialect(dialect, sections)
         self._read(*sections)
         # Only the layers can tell whether the weights are complete, and so whether their header counts.
@@ -29,17 +40,19 @@ class Architecture:
             self.dialect, self.dialect_reason = chosen, reason
             self._read(*sections)
 
-        self._check_heads()
         self._check_parameter_count()
-        self.shapes(self.settings.width, self.settings.height)
         for section in sections:
             section.warn_unread()
 
     @property
-    def classes(self) -> int:
+    def last_head(self) -> Head:
         if not self.heads:
             raise CfgError(f"{self.path} has no [yolo] layer, so it is not a detector")
-        return self.heads[-1].classes
+        return self.heads[-1]
+
+    @property
+    def classes(self) -> int:
+        return self.last_head.classes
 
     def shapes(self, width: int, height: int) -> list[Shape]:
         """Each layer's output for an input of this size."""
@@ -65,11 +78,10 @@ class Architecture:
 
     def describe(self) -> str:
         """A table of the layers, like the one that C prints."""
-        image = Shape(self.settings.height, self.settings.width, self.settings.channels)
-        shapes = [*self.shapes(image.w, image.h), image]
+        shapes = self.shapes(self.settings.width, self.settings.height)
         lines = [f"{'layer':>5} {'':8} {'':22} {'input':>17}    {'output':>17}"]
         for layer in self.layers:
-            source, output = shapes[layer.inputs[0]], shapes[layer.index]
+            source, output = layer.input_shape, shapes[layer.index]
             cost = f"  {layer.flops(output) / 1e9:.3f} BFLOPs" if layer.flops(output) else ""
             lines.append(
                 f"{layer.index:5} {layer.name:8} {layer.details():22} {source!s:>17} -> {output!s:>17}{cost}"
@@ -84,6 +96,12 @@ class Architecture:
         for section in sections:
             self._add_layer(section)
         self.heads = [layer for layer in self.layers if isinstance(layer, Head)]
+        if self.heads:
+            self.last_head.check_network(self.layers)
+        image = Shape(self.settings.height, self.settings.width, self.settings.channels)
+        shapes = [*self.shapes(image.w, image.h), image]
+        for layer in self.layers:
+            layer.input_shape = shapes[layer.inputs[0]]
         if self.dialect.timed_stop:
             for layer in self.layers[: max(self.first_trained(math.inf) - 1, 0)]:
                 layer.frozen = True
@@ -105,7 +123,7 @@ class Architecture:
         for index in layer.inputs:
             if index != IMAGE and isinstance(self.layers[index], Head):
                 raise section.error(
-                    f"its input is the detection layer on line {self.layers[index].section.line}; "
+                    f"its input is the head on line {self.layers[index].section.line}; "
                     "after such a layer, use [route] to go on from an earlier one"
                 )
         self.layers.append(layer)
@@ -114,30 +132,6 @@ class Architecture:
         while index + 1 < len(self.layers) and self.layers[index + 1].in_place:
             index += 1
         return index
-
-    def _check_heads(self) -> None:
-        """Changing `classes` means changing several lines, so name all the wrong ones at once."""
-        if len({head.classes for head in self.heads}) > 1:
-            counts = (f"{head.section.where('classes')}: classes={head.classes}" for head in self.heads)
-            raise CfgError("\n".join(["every detection layer needs the same number of classes:", *counts]))
-        problems = []
-        for head in self.heads:
-            wanted = len(head.mask) * (5 + head.classes)
-            if head.channels != wanted:
-                above = self.filters_above(head)
-                place = (above or head).section.where("filters")
-                problems.append(
-                    f"{place}: the [{head.section.kind}] on line {head.section.line} has {len(head.mask)} "
-                    f"anchors and {head.classes} classes, so it needs {wanted} input channels, got "
-                    f"{head.channels}; set filters={wanted}{'' if above else ' in a layer above it'}"
-                )
-        if problems:
-            raise CfgError("\n".join(problems))
-
-    def filters_above(self, head: Head) -> Layer | None:
-        """The convolution that makes a head's logits, if one lies directly above it."""
-        layer = self.layers[head.index - 1]
-        return layer if head.index and layer.parameter_shapes() else None
 
     def _check_parameter_count(self) -> None:
         total = 0

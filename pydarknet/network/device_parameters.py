@@ -8,7 +8,8 @@ import numpy as np
 from pydarknet.backends.reference import BATCH, DECAY, MOMENTUM, RATE, STEP, Array, Call, Ops
 from pydarknet.backends.tape import Tape
 from pydarknet.errors import TrainingError
-from pydarknet.layers.base import Layer, State
+from pydarknet.layers.base import Layer
+from pydarknet.layers.passes import State
 from pydarknet.network.parameters import Parameters
 
 EMA_MARGIN = 1000  # iterations

@@ -1,9 +1,7 @@
 """A network on a device: forward, the loss, backward and the update."""
 
-import math
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,36 +9,16 @@ import numpy as np
 from pydarknet.backends import open_backend
 from pydarknet.backends.noise import mix
 from pydarknet.backends.reference import Ops
-from pydarknet.backends.tape import Tensor
 from pydarknet.errors import DarknetError, DataError
 from pydarknet.formats.files import StrPath
-from pydarknet.layers.base import Layer, Shape
-from pydarknet.layers.head import Head
-from pydarknet.layers.passes import PlanKey
-from pydarknet.loss.report import MATCH_FIELDS, Match
-from pydarknet.loss.stats import Stats
+from pydarknet.layers.base import Layer
+from pydarknet.layers.head import HeadStats
+from pydarknet.layers.passes import PlanKey, Shape
 from pydarknet.network.architecture import Architecture
 from pydarknet.network.device_parameters import DeviceParameters
+from pydarknet.network.memory import optimizer_bytes, subdivision_bytes
 from pydarknet.network.parameters import Parameters
-from pydarknet.network.plan import Plan, Planner
-
-LEAST_CAPACITY = 128  # truths per image. A fuller image makes a new plan, with twice the room
-
-
-@dataclass(frozen=True)
-class HeadLoss:
-    """One head's loss. The first three are (N, anchors·(5 + classes), H, W), as in C."""
-
-    logits: np.ndarray
-    output: np.ndarray
-    delta: np.ndarray
-    roles: np.ndarray  # (N, anchors, H, W): the constants of `pydarknet.loss.report`
-    assignments: list[list[Match]]  # for each image, the truths that this head took
-    stats: Stats
-
-    @property
-    def cost(self) -> float:
-        return self.stats.cost
+from pydarknet.network.plan import LEAST_CAPACITY, Plan, Planner
 
 
 class LayerView:
@@ -129,22 +107,27 @@ class Network:
         )
 
     def loss(
-        self, images: np.ndarray, truths: Sequence[np.ndarray], *, training: bool = True
-    ) -> list[HeadLoss]:
+        self, images: np.ndarray, truths: Sequence[np.ndarray], *, training: bool = True, record: bool = False
+    ) -> list[Any]:
         """Each head's loss. Nothing is updated.
 
         With `training`, the images make one subdivision and give batch norm its statistics, as
         when C trains. Otherwise batch norm uses the rolling statistics, and dropout does nothing.
+        With `record`, the result also has the target and the weight behind each delta.
         """
         size, truths = self._size_of(images), self._checked(truths, len(images))
         with self._lock:
-            plan = self._run(PlanKey(len(images), size, training, capacity=_capacity(truths)), images, truths)
-            return [self._head_loss(plan, head) for head in self.heads]
+            plan = self._run(
+                PlanKey(len(images), size, training, capacity=_capacity(truths), record=record),
+                images,
+                truths,
+            )
+            return [head.result(plan.recorded, plan.read) for head in self.heads]
 
     def accumulate(
         self, images: np.ndarray, truths: Sequence[np.ndarray], subdivisions: range | None = None
-    ) -> list[list[Stats]]:
-        """Forward and backward, for `update` to commit. Returns figures by subdivision and head.
+    ) -> list[list[HeadStats]]:
+        """Forward and backward, for `update` to commit. Returns statistics by subdivision and head.
 
         The images are the cfg's whole batch, or those of a range of its `subdivisions`.
         """
@@ -163,13 +146,15 @@ class Network:
         first_trained = self.architecture.first_trained(self.iteration)
         key = PlanKey(each * at_once, size, True, True, at_once, _capacity(truths), first_trained)
 
-        stats: list[list[Stats]] = []
+        stats: list[list[HeadStats]] = []
         with self._lock:
             self.device_parameters.begin_batch()
             for first in range(0, len(images), key.images):
                 some = slice(first, first + key.images)
                 plan = self._run(key, images[some], truths[some], position=subdivisions.start * each + first)
-                stats += map(list, zip(*(self._figures(plan, head) for head in self.heads), strict=True))
+                stats += map(
+                    list, zip(*(head.stats(plan.recorded, plan.read) for head in self.heads), strict=True)
+                )
         return stats
 
     def update(self, rate: float) -> None:
@@ -196,28 +181,11 @@ class Network:
     def restore_optimizer(self, state: Mapping[str, np.ndarray]) -> None:
         self.device_parameters.restore_optimizer(state)
 
-    def free_bytes(self) -> int:
-        return self.ops.free_bytes()
-
-    def training_bytes(self, width: int, height: int, subdivisions: int) -> int:
-        """About what training would take, beyond the parameters themselves."""
-        size = Shape(height, width, self.settings.channels)
-        return self._learning_bytes() + self._subdivision_bytes(size, subdivisions)
-
-    def _learning_bytes(self) -> int:
-        copies = 6 if self.settings.adam else 4  # filters packed both ways, the gradient, and the optimiser's
-        copies += bool(self.settings.ema_alpha)
-        return 4 * copies * self.architecture.parameter_count()
-
-    def _subdivision_bytes(self, size: Shape, subdivisions: int) -> int:
-        images, deepest = self.settings.batch // subdivisions, self.architecture.first_trained(math.inf)
-        return self.planner.arena_bytes(PlanKey(images, size, True, True, 1, LEAST_CAPACITY, deepest))
-
     def _subdivisions_at_once(self, size: Shape, count: int) -> int:
         if (size, count) not in self._at_once:
-            bytes_each = self._subdivision_bytes(size, self.settings.subdivisions)
+            bytes_each = subdivision_bytes(self.planner, size, self.settings.subdivisions)
             self._at_once[size, count] = self.ops.subdivisions_at_once(
-                count, bytes_each, self._learning_bytes()
+                count, bytes_each, optimizer_bytes(self.architecture)
             )
         return self._at_once[size, count]
 
@@ -237,21 +205,21 @@ class Network:
         plan.write(inputs.images, images)
         if key.training:
             positions = position + np.arange(key.images, dtype=np.int64)
-            plan.write(inputs.keys, mix(mix(mix(self.seed) + self.iteration) + positions) >> 1)
+            plan.write(inputs.dropout_seeds, mix(mix(mix(self.seed) + self.iteration) + positions) >> 1)
         if key.backward:
             # A subdivision's statistics fade a little with each one that follows it in the batch.
             rate, each = self.dialect.batch_norm.rolling_rate, key.images // key.subdivisions
             following = self.settings.subdivisions - 1 - position // each - np.arange(key.subdivisions)
             plan.write(inputs.rolling_weights, rate * (1 - rate) ** following)
         if key.capacity:
-            rows = np.zeros((key.images, key.capacity, 5), np.float32)
+            rows = np.zeros(inputs.truth_rows.shape, np.float32)
             for image_rows, truth in zip(rows, truths, strict=True):
                 image_rows[: len(truth)] = truth
             each = key.images // key.subdivisions  # C counts a subdivision as seen before it runs it
             seen = self.seen + position + (np.arange(key.images) // each + 1) * each
             plan.write(inputs.seen, np.minimum(seen, 2**31 - 1))
-            plan.write(inputs.truths.rows, rows.reshape(-1))
-            plan.write(inputs.truths.counts, np.array([len(truth) for truth in truths]))
+            plan.write(inputs.truth_rows, rows)
+            plan.write(inputs.truth_counts, np.array([len(truth) for truth in truths]))
         return plan
 
     def _size_of(self, images: np.ndarray) -> Shape:
@@ -265,60 +233,9 @@ class Network:
         return Shape(images.shape[2], images.shape[3], channels)
 
     def _checked(self, truths: Sequence[np.ndarray], images: int) -> list[np.ndarray]:
-        """The loss trusts its truths to index memory, so every one is checked here."""
-        classes = self.architecture.classes
         if len(truths) != images:
             raise DataError(f"{images} images need {images} arrays of truths, got {len(truths)}")
-        arrays = [np.asarray(given if len(given) else np.zeros((0, 5)), np.float32) for given in truths]
-        for image, rows in enumerate(arrays):
-            if rows.ndim != 2 or rows.shape[1] != 5:
-                raise DataError(
-                    f"image {image}: truths must be (n, 5) of class, x, y, w, h, got {rows.shape}"
-                )
-        rows = np.concatenate(arrays)  # all at once, since a GPU waits meanwhile
-        kind, box = rows[:, 0], rows[:, 1:]
-        good = (kind == np.clip(np.floor(kind), 0, classes - 1)) & (box[:, 2:] > 0).all(axis=1)
-        good &= ((box >= 0) & (box <= (1, 1, 2, 2))).all(axis=1)
-        if not good.all():
-            owners, first = np.repeat(range(images), list(map(len, arrays))), good.argmin()
-            raise DataError(
-                f"image {owners[first]} has the truth {rows[first].tolist()}; it needs a class from 0 to "
-                f"{classes - 1}, then a centre and a size above 0, as fractions of the image"
-            )
-        return [rows[: self.heads[-1].max_boxes] for rows in arrays]
-
-    def _matches(self, plan: Plan, head: Head) -> list[np.ndarray]:
-        report = plan.recorded.saved[head.index].report
-        rows = plan.read(report.matches).reshape(-1, report.capacity, MATCH_FIELDS)
-        return [image[:count] for image, count in zip(rows, plan.read(report.match_counts), strict=True)]
-
-    def _figures(self, plan: Plan, head: Head) -> list[Stats]:
-        """For each subdivision."""
-        report, groups = plan.recorded.saved[head.index].report, plan.recorded.key.subdivisions
-
-        def sums(tensor: Tensor) -> list[float]:
-            return plan.read(tensor).reshape(groups, -1).sum(axis=1, dtype=np.float64).tolist()
-
-        matches, each = self._matches(plan, head), plan.recorded.key.images // groups
-        slots = report.roles.shape[0] // groups
-        return [
-            Stats.of(head.index, cost, slots, objectness, np.concatenate(matches[i * each : (i + 1) * each]))
-            for i, (cost, objectness) in enumerate(
-                zip(sums(report.costs), sums(report.objectness), strict=True)
-            )
-        ]
-
-    def _head_loss(self, plan: Plan, head: Head) -> HeadLoss:
-        tensors = plan.recorded.saved[head.index]
-        images, _, h, w = tensors.output.shape
-        return HeadLoss(
-            logits=plan.read(tensors.logits),
-            output=plan.read(tensors.output),
-            delta=plan.read(tensors.delta),
-            roles=plan.read(tensors.report.roles).reshape(images, -1, h, w),
-            assignments=[[Match.from_row(row) for row in rows] for rows in self._matches(plan, head)],
-            stats=self._figures(plan, head)[0],
-        )
+        return self.architecture.last_head.check_truths(truths)
 
 
 def _capacity(truths: Sequence[np.ndarray]) -> int:

@@ -99,9 +99,11 @@ class Parameters:
 
     def _explain_other_classes(self, path: Path, surplus: int) -> str | None:
         architecture = self.architecture
-        above = [(head, layer) for head in architecture.heads if (layer := architecture.filters_above(head))]
+        above = [
+            (head, layer) for head in architecture.heads if (layer := head.layer_above(architecture.layers))
+        ]
         per_class = sum(
-            len(head.mask) * _count(_stored_shapes(layer)) // layer.channels for head, layer in above
+            head.channels_per_class * _count(_stored_shapes(layer)) // layer.channels for head, layer in above
         )
         if not per_class or surplus % per_class:
             return None

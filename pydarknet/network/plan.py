@@ -8,17 +8,18 @@ import numpy as np
 from pydarknet.backends.reference import Array, Ops
 from pydarknet.backends.tape import Tensor, tensors_in
 from pydarknet.errors import DeviceError
-from pydarknet.layers.base import State
-from pydarknet.layers.passes import Pass, PlanKey
+from pydarknet.layers.passes import PlanKey, State
 from pydarknet.network.architecture import Architecture
+from pydarknet.network.recording import NetworkPass
 
+LEAST_CAPACITY = 128  # truths per image. A fuller image makes a new plan, with twice the room
 MAX_PLANS = 24  # more than the sizes of random=1, with room for evaluation
 
 
 class Plan:
     """Write the inputs, call `run`, and read the results before any other plan is written to."""
 
-    def __init__(self, recorded: Pass, arena: Array, offsets: dict[Tensor, int]) -> None:
+    def __init__(self, recorded: NetworkPass, arena: Array, offsets: dict[Tensor, int]) -> None:
         self.recorded, self._ops = recorded, recorded.backend
         self._arena, self._offsets = arena, offsets
         self._arrays: dict[Tensor, Array] = {}
@@ -52,7 +53,7 @@ class Planner:
             del self._plans[next(iter(self._plans))]
         return plan
 
-    def compile(self, recorded: Pass) -> Plan:
+    def compile(self, recorded: NetworkPass) -> Plan:
         offsets, size = recorded.tape.lay_out(reuse=not self.keep)
         if size > len(self._arena):
             self._plans.clear()  # they point into the arena that is too small
@@ -72,12 +73,9 @@ class Planner:
         absent: State = defaultdict(lambda: None)
         return self._record(key, [absent] * len(self.states)).tape.lay_out(reuse=not self.keep)[1]
 
-    def _record(self, key: PlanKey, states: Sequence[State]) -> Pass:
-        layers, heads = self.architecture.layers, self.architecture.heads
-        recorded = Pass(
-            key, layers, self.architecture.shapes(key.size.w, key.size.h), states, self.ops, self.keep
-        )
-        recorded.record()
-        wanted = [recorded.saved[head.index] for head in heads] or [recorded.outputs[len(layers) - 1]]
-        recorded.tape.results += tensors_in(wanted)
+    def _record(self, key: PlanKey, states: Sequence[State]) -> NetworkPass:
+        recorded = NetworkPass(key, self.architecture, states, self.ops)
+        recorded.record(fuse_shortcuts=not self.keep)
+        wanted = [recorded.saved[head.index] for head in self.architecture.heads]
+        recorded.tape.results += tensors_in(wanted or recorded.outputs[recorded.layers[-1].index])
         return recorded

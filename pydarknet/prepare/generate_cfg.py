@@ -9,13 +9,12 @@ import numpy as np
 from pydarknet.data.dataset import Dataset
 from pydarknet.data.images import image_size, letterbox_size
 from pydarknet.errors import CfgError
-from pydarknet.formats.cfg import MAX_BYTES, Section
-from pydarknet.formats.files import read_lines
+from pydarknet.formats.cfg import Section, edit_cfg
+from pydarknet.layers.detection_head import detection_heads
 from pydarknet.layers.region import Region
 from pydarknet.network.architecture import Architecture
 from pydarknet.network.settings import Settings
 from pydarknet.prepare.anchors import anchors_text, average_iou, find_anchors
-from pydarknet.prepare.job import lines
 
 log = logging.getLogger("pydarknet")
 
@@ -45,7 +44,7 @@ def generate_cfg(template: Architecture, dataset: Dataset, overrides: Overrides)
     changes[settings.section] |= _schedule(settings, len(dataset), overrides)
     changes |= _heads(template, dataset, width, height, overrides.seed)
     heading = f"# Made by `pydarknet init` from {template.path.name}, for {dataset.classes} classes."
-    return lines([heading, *_changed_lines(template, changes)])
+    return f"{heading}\n{edit_cfg(template.path, changes)}"
 
 
 def _schedule(settings: Settings, images: int, overrides: Overrides) -> dict[str, object]:
@@ -74,13 +73,13 @@ def _heads(template: Architecture, dataset: Dataset, width: int, height: int, se
     shapes = template.shapes(width, height)
     letterbox = template.dialect.letterbox or not template.dialect.crops
     sizes = _box_sizes(dataset, width, height, letterbox)
-    anchors = find_anchors(sizes, sum(len(head.mask) for head in template.heads), seed)
+    anchors = find_anchors(sizes, sum(len(head.mask) for head in detection_heads(template.heads)), seed)
     log.info("Anchors: %s (average IoU %.2f)", anchors_text(anchors, False), average_iou(sizes, anchors))
 
     changes: Changes = {}
     first = 0
-    for head in sorted(template.heads, key=lambda head: -shapes[head.index].w):
-        above, mask = template.filters_above(head), range(first, first + len(head.mask))
+    for head in sorted(detection_heads(template.heads), key=lambda head: -shapes[head.index].w):
+        above, mask = head.layer_above(template.layers), range(first, first + len(head.mask))
         if above is None:
             raise head.section.error("there is no convolution directly above, whose filters could be set")
         first = mask.stop
@@ -105,14 +104,3 @@ def _box_sizes(dataset: Dataset, width: int, height: int, letterbox: bool) -> np
             if path not in dataset.unreadable:
                 filled[index] = letterbox_size(*image_size(path), width, height)
     return (dataset.boxes[:, 3:] * filled.repeat(np.diff(dataset.starts), axis=0)).astype(np.float32)
-
-
-def _changed_lines(template: Architecture, changes: Changes) -> list[str]:
-    text = read_lines(template.path, "a .cfg file", CfgError, MAX_BYTES)
-    for section, options in changes.items():
-        for key, value in options.items():
-            if key in section:
-                text[section.options[key].line - 1] = f"{key}={value}"
-            else:
-                text[section.line - 1] += f"\n{key}={value}"
-    return text if text[-1] else text[:-1]

@@ -31,7 +31,7 @@ def add_job_files(
     valid: list[str],
     results: str = "voc",
 ) -> None:
-    """Add NAME.data, NAME.names and the lists. `pending` already holds the label files still to be written."""
+    """Add NAME.data, NAME.names and the lists. `pending` already holds the new label files."""
     lists = {"train": train, "valid": valid}
     twins = [difficult_twin(image) for image in valid]
     unlabelled = [twin for twin in twins if not any(at in pending or exists(at) for at in label_paths(twin))]

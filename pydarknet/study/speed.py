@@ -6,10 +6,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from pydarknet.layers.base import Layer, Shape
+from pydarknet.layers.base import Layer
 from pydarknet.layers.convolutional import Convolutional
-from pydarknet.layers.passes import PlanKey
-from pydarknet.network.network import LEAST_CAPACITY, Network
+from pydarknet.layers.passes import PlanKey, Shape
+from pydarknet.network.network import Network
+from pydarknet.network.plan import LEAST_CAPACITY
 
 TRUTHS = 7  # in each image of a training pass, which is about COCO's mean
 

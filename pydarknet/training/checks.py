@@ -5,7 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from pydarknet.errors import DeviceError, TrainingError
+from pydarknet.layers.passes import Shape
 from pydarknet.network.architecture import Architecture
+from pydarknet.network.memory import optimizer_bytes, subdivision_bytes
 from pydarknet.network.network import Network
 from pydarknet.network.settings import Settings
 from pydarknet.training.schedule import learning_rate
@@ -47,11 +49,12 @@ def check_iterations_remain(settings: Settings, weights: Path, seen: int) -> Non
 
 def check_memory(network: Network, width: int, height: int) -> None:
     """More subdivisions mean fewer images in the network at once, for the same batch."""
-    settings, free = network.settings, network.free_bytes()
+    settings, free = network.settings, network.ops.free_bytes()
 
     def bytes_for(subdivisions: int) -> int:
         loaded = BATCHES_IN_MEMORY * settings.batch * settings.channels * height * width * 4
-        return network.training_bytes(width, height, subdivisions) + loaded
+        tensors = subdivision_bytes(network.planner, Shape(height, width, settings.channels), subdivisions)
+        return optimizer_bytes(network.architecture) + tensors + loaded
 
     needed = bytes_for(settings.subdivisions)
     if needed <= free:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from pydarknet.backends.reference import Ops
-from pydarknet.data.augment import Augmentation
 from pydarknet.data.loader import Loader
 from pydarknet.data.placement import Augmenter
 from pydarknet.dialect import Dialect
@@ -83,8 +82,8 @@ def _validate_if_due(run: Run, interrupts: Interrupts) -> Validation | None:
     if run.validator is None or not run.validator.is_due(run.network.iteration):
         return None
     with interrupts.allowed():
-        validation = run.validator.measure(run.history.highest("mAP"))
-    run.history.record(mAP=validation.mean_ap, valid_loss=validation.loss)
+        validation = run.validator.measure(run.history.highest(run.task.metric))
+    run.history.record(**{run.task.metric: validation.mean_ap}, valid_loss=validation.loss)
     if run.validator.is_early() and validation.loss > 10 * run.history.latest("average", 0):
         log.info("These figures say little yet: as in C, batch norm's rolling statistics are still settling")
     run.checkpoints.wait()  # for the first save, which moves an earlier run's best weights aside
@@ -105,7 +104,7 @@ def open_loader(run: Run, subdivisions: range) -> Loader:
     each = settings.batch // settings.subdivisions
     return Loader(
         run.dataset,
-        Augmentation.of(settings, network.dialect, network.heads[-1]),
+        run.task.sampler(),
         batch=settings.batch,
         channels=settings.channels,
         seed=network.seed,

@@ -20,6 +20,7 @@ from pydarknet.backends.cuda import count_gpus
 from pydarknet.backends.reference import Array, Ops
 from pydarknet.errors import DarknetError, DeviceError, TrainingError
 from pydarknet.network.settings import Settings
+from pydarknet.resources import allowed_cores, usable_cores
 from pydarknet.training.heartbeat import heartbeat
 from pydarknet.training.interrupts import Interrupted
 from pydarknet.training.step import Diverged
@@ -90,10 +91,7 @@ class MpiRanks(Ranks):
 
     def place(self, device: str, gpus: Sequence[int], threads: int | None) -> tuple[str, int | None]:
         """The ranks on one machine take its GPUs in turn, or divide the cores that they share."""
-        cores = (
-            os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-        )
-        seats = self.gather((platform.node(), cores))
+        seats = self.gather((platform.node(), allowed_cores()))
         machine, _ = seat = seats[self.index]
         turn = sum(other == machine for other, _ in seats[: self.index])
         if not gpus and device in ("auto", "cuda"):
@@ -102,7 +100,7 @@ class MpiRanks(Ranks):
             except DeviceError:
                 gpus = ()  # opening the device says why, or takes the CPU
         device = f"cuda:{gpus[turn % len(gpus)]}" if gpus else device
-        return device, threads or max(len(cores) // seats.count(seat), 1)
+        return device, threads or max(usable_cores() // seats.count(seat), 1)
 
     def gather(self, value: T) -> list[T]:
         values = self._exchange(value)

@@ -7,20 +7,21 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydarknet.data.dataset import Dataset, scan
-from pydarknet.detection.names import numbered, require_same_classes
+from pydarknet.data.dataset import Dataset
 from pydarknet.errors import DarknetError, TrainingError, WeightsError
-from pydarknet.formats.data import DataFile, read_names
+from pydarknet.formats.data import DataFile
 from pydarknet.formats.weights import read_header
 from pydarknet.network.architecture import Architecture
 from pydarknet.network.network import Network
 from pydarknet.network.parameters import Parameters
 from pydarknet.training.checkpoints import Checkpoints
 from pydarknet.training.checks import check_cfg, check_iterations_remain, check_memory
+from pydarknet.training.detector import DetectorTask
 from pydarknet.training.history import History
 from pydarknet.training.ranks import ALONE, Ranks
 from pydarknet.training.schedule import Sizes, training_sizes
 from pydarknet.training.state import WITHOUT_STATE, State, digest, find_state, read_state
+from pydarknet.training.task import Task
 from pydarknet.training.validation import Validating, Validator
 
 log = logging.getLogger("pydarknet")
@@ -29,13 +30,12 @@ log = logging.getLogger("pydarknet")
 @dataclass(frozen=True)
 class Run:
     network: Network
-    data: DataFile
+    task: Task
     dataset: Dataset
     sizes: Sizes
     history: History
     checkpoints: Checkpoints
     ranks: Ranks
-    names: list[str]
     validator: Validator | None  # the leader's, with -map
 
     def save(self, *suffixes: str) -> None:
@@ -49,6 +49,7 @@ def open_run(
     cfg: Path,
     weights: Path | None = None,
     *,
+    task_type: type[Task] = DetectorTask,
     clear: bool = False,
     seed: int | None = None,
     dialect: str = "auto",
@@ -74,9 +75,7 @@ def open_run(
     architecture = _architecture(cfg, weights, dialect, state)
     check_cfg(architecture)
     ranks.subdivisions(architecture.settings)
-    train_list = data.require("train")
-    names = read_names(data.names_file) if data.names_file and data.names_file.exists() else None
-    require_same_classes(architecture, data, names)
+    task = task_type(architecture, data)
     seed = ranks.gather(_choose_seed(seed, state))[0]
     parameters = Parameters(architecture, seed)
     if weights:
@@ -109,25 +108,15 @@ def open_run(
     name = cfg.name.partition(".")[0] or cfg.stem  # C's `basecfg` stops at the first dot
     checkpoints = Checkpoints(data.backup, name, origin)
     with checkpoints.claim() if ranks.leads else nullcontext():
-        dataset = scan(train_list, architecture.classes)
-        log.info("%s", dataset.summary(names))
+        dataset = task.training_set()
+        log.info("%s", dataset.summary(task.names))
         validator = (
-            Validator.of(network, data, len(dataset), validating) if validating and ranks.leads else None
+            Validator.of(network, task, len(dataset), validating) if validating and ranks.leads else None
         )
         if add_up := ranks.adder(network.ops):
             _require_same_start(ranks, cfg, weights, state_file, dataset)
             network.device_parameters.share_batches(add_up, ranks.leads)
-        yield Run(
-            network,
-            data,
-            dataset,
-            sizes,
-            history,
-            checkpoints,
-            ranks,
-            names or numbered(dataset.classes),
-            validator,
-        )
+        yield Run(network, task, dataset, sizes, history, checkpoints, ranks, validator)
 
 
 def _require_same_start(

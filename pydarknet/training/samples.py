@@ -9,6 +9,7 @@ import numpy as np
 from pydarknet.data.images import write_image
 from pydarknet.detection.draw import draw_detections
 from pydarknet.detection.find import Detections
+from pydarknet.detection.names import numbered
 from pydarknet.training.loop import open_loader
 from pydarknet.training.run import Run
 
@@ -33,6 +34,6 @@ def save_samples(run: Run) -> Path:
             image = image.repeat(zoom, axis=1).repeat(zoom, axis=2)
             _, height, width = image.shape
             found = Detections(truths[:, 1:], truths[:, 0].astype(int), np.ones(len(truths)), width, height)
-            boxes = found.detections(run.names)
+            boxes = found.detections(run.task.names or numbered(run.dataset.classes))
             write_image(folder / name, draw_detections(image.transpose(1, 2, 0), boxes, confidences=False))
     return folder

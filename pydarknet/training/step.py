@@ -4,9 +4,10 @@ import math
 import operator
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 from pydarknet.errors import TrainingError
-from pydarknet.loss.stats import Stats
+from pydarknet.layers.head import HeadStats
 from pydarknet.network.network import Network
 from pydarknet.training.schedule import learning_rate
 
@@ -27,15 +28,15 @@ class Step:
     iteration: int  # counted from 1
     loss: float  # what C prints: Σδ² per image, averaged over the heads
     rate: float
-    stats: list[list[Stats]]  # [subdivision][head]
+    stats: list[list[HeadStats]]  # [subdivision][head]
 
     @property
-    def heads(self) -> list[Stats]:
-        """Each head's figures over the whole batch."""
+    def heads(self) -> list[Any]:
+        """Each head's statistics over the whole batch."""
         return [reduce(operator.add, head) for head in zip(*self.stats, strict=True)]
 
 
-def commit_step(network: Network, stats: list[list[Stats]]) -> Step:
+def commit_step(network: Network, stats: list[list[HeadStats]]) -> Step:
     """Apply what `network.accumulate` gathered, unless its loss is not finite.
 
     C advances `seen` before it looks up the rate, so the first update has the rate of iteration 1.

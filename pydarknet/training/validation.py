@@ -5,10 +5,8 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from pydarknet.data.dataset import Dataset
-from pydarknet.detection.evaluate import evaluate, scan_validation
-from pydarknet.formats.data import DataFile
 from pydarknet.network.network import Network
+from pydarknet.training.task import Measure, Task
 
 log = logging.getLogger("pydarknet")
 
@@ -32,22 +30,16 @@ class Validating:
 @dataclass(frozen=True)
 class Validator:
     network: Network
-    dataset: Dataset
-    difficult: Dataset | None
+    evaluate: Measure
     interval: int
-    iou_thresh: float
 
     @classmethod
-    def of(cls, network: Network, data: DataFile, training_images: int, how: Validating) -> Self:
-        iterations = how.epochs * training_images / network.settings.batch
-        interval = math.ceil(iterations / ROUND) * ROUND
-        dataset, difficult = scan_validation(data, network.architecture.classes)
-        log.info(
-            "Measuring mAP on %d images every %d iterations after burn_in, and at the end",
-            len(dataset),
-            interval,
-        )
-        return cls(network, dataset, difficult, interval, how.iou_thresh)
+    def of(cls, network: Network, task: Task, training_images: int, how: Validating) -> Self:
+        interval = math.ceil(how.epochs * training_images / network.settings.batch / ROUND) * ROUND
+        dataset, evaluate = task.validation(network, how.iou_thresh)
+        message = "Measuring %s on %d images every %d iterations after burn_in, and at the end"
+        log.info(message, task.metric, len(dataset), interval)
+        return cls(network, evaluate, interval)
 
     def is_due(self, iteration: int) -> bool:
         settings = self.network.settings
@@ -62,13 +54,5 @@ class Validator:
         return kept ** (network.iteration * network.settings.subdivisions) > 0.01
 
     def measure(self, best_so_far: float) -> Validation:
-        evaluation = evaluate(
-            self.network,
-            self.dataset,
-            letterbox=self.network.dialect.letterbox,
-            iou_thresh=self.iou_thresh,
-            difficult=self.difficult,
-            with_loss=True,
-        )
-        mean_ap = evaluation.mean_average_precision()
-        return Validation(mean_ap, evaluation.loss, mean_ap >= best_so_far)
+        score, loss = self.evaluate()
+        return Validation(score, loss, score >= best_so_far)

@@ -73,7 +73,7 @@ def test_cocos_download_becomes_a_job(cli, encoding):
     assert cli("convert", "coco", TRAIN, VALID).status == 0
 
     data = read_data("coco.data")
-    assert (data.classes, data.eval) == (3, "coco")
+    assert (data.classes, data.section.text("eval")) == (3, "coco")
     assert read_names(data.names_file) == ["person", "stop sign", "toothbrush"]
     assert read_list(data.train) == [Path("coco/train2017/007.jpg"), Path("coco/train2017/008.jpg")]
     expected = [[2, 70 / 200, 35 / 100, 0.5, 0.5], [1, 175 / 200, 0.75, 50 / 200, 0.5]]

@@ -6,8 +6,11 @@ from pathlib import Path
 import pytest
 from jobs import BACKUP, CFG, DATA, FINAL, TRAIN, edit
 
+import pydarknet
+from pydarknet.backends.reference import Ops
 from pydarknet.formats.weights import Header, read_header, read_weights, write_weights
-from pydarknet.network.network import Network
+from pydarknet.layers.passes import Shape
+from pydarknet.network.memory import optimizer_bytes, subdivision_bytes
 
 ITERATION = re.compile(r"(?m)^(\d+): ([\d.]+), ([\d.]+) avg, ([\d.]+) rate, [\d.]+ seconds, (\d+) images$")
 REGION = re.compile(
@@ -129,7 +132,11 @@ def test_a_cfg_without_max_batches_is_refused(job, cli):
 def test_too_little_memory_names_the_subdivisions_that_fit_the_largest_size(job, cli, monkeypatch):
     edit(batch=24, random=1, max_batches=1)
     images = 2 * 24 * 3 * 608 * 608 * 4
-    monkeypatch.setattr(Network, "free_bytes", lambda network: network.training_bytes(608, 608, 6) + images)
+    net = pydarknet.load_network(CFG, device="reference")
+    fitting = (
+        optimizer_bytes(net.architecture) + subdivision_bytes(net.planner, Shape(608, 608, 3), 6) + images
+    )
+    monkeypatch.setattr(Ops, "free_bytes", lambda ops: fitting)
     result = cli(*TRAIN)
     assert result.status == 1
     assert "608 x 608" in result.err

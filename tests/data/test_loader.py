@@ -8,6 +8,7 @@ from pydarknet.data import loader
 from pydarknet.data.augment import Augmentation
 from pydarknet.data.dataset import scan
 from pydarknet.data.loader import Loader
+from pydarknet.data.sampler import box_sampler
 from pydarknet.errors import DataError
 
 STOCK = Augmentation(jitter=0.3, hue=0.1, saturation=1.5, exposure=1.5, max_boxes=None)
@@ -22,7 +23,7 @@ def dataset(make_set):
 
 def load(dataset, **changes):
     options = {"batch": 6, "channels": 3, "seed": 0, "size": lambda n: (16 + n, 16), "start": 0, "stop": 4}
-    with Loader(dataset, STOCK, **options | changes) as batches:
+    with Loader(dataset, box_sampler(STOCK), **options | changes) as batches:
         return list(batches)
 
 

@@ -6,7 +6,7 @@ from heads import bare_head
 from jobs import TINY
 
 from pydarknet.formats.files import BUNDLE
-from pydarknet.layers.base import Shape
+from pydarknet.layers.passes import Shape
 from pydarknet.network.architecture import Architecture
 
 

@@ -20,8 +20,8 @@ from pydarknet.backends.cpu.filters import Layout, Partition, Phase, part_of
 from pydarknet.backends.cpu.kernel import Launch, Map, Task, as_row, ceil_div, kernel, offsets, pixel_at
 from pydarknet.backends.cpu.machine import L2, LANES, LINE, MR, NR
 from pydarknet.backends.cpu.tile import OffsetTables, Sums, multiply, multiply_packed
-from pydarknet.backends.cpu.vector import is_given, load_some, prefetch, splat, store
-from pydarknet.jit import Floats, scalar, scalar_out_of_line
+from pydarknet.backends.cpu.vector import load_some, prefetch, splat, store
+from pydarknet.jit import Floats, is_given, scalar, scalar_out_of_line
 
 STRIP = 16 * MR  # pixels that meet each panel in turn; their windows stay in L1
 TASK = 2**17  # multiplications that are worth a task

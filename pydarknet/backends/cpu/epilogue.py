@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from pydarknet.activations import Activation, activate
 from pydarknet.backends.cpu.kernel import AsMap, pixel_at
 from pydarknet.backends.cpu.machine import LANES
-from pydarknet.backends.cpu.vector import Vector, is_given, load_some, splat, store_some
-from pydarknet.jit import Floats, scalar, scalar_out_of_line, where
+from pydarknet.backends.cpu.vector import Vector, load_some, splat, store_some
+from pydarknet.jit import Floats, is_given, scalar, scalar_out_of_line, where
 
 RECTIFIERS = Activation.LINEAR, Activation.LEAKY, Activation.RELU
 

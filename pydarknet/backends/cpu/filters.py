@@ -17,9 +17,8 @@ import numpy as np
 
 from pydarknet.backends.cpu.kernel import Launch, ceil_div, kernel, offsets
 from pydarknet.backends.cpu.machine import LINE, NR
-from pydarknet.backends.cpu.vector import is_given
 from pydarknet.backends.geometry import Convolution, Window
-from pydarknet.jit import Floats, Ints, scalar
+from pydarknet.jit import Floats, Ints, is_given, scalar
 
 WINOGRAD_CHANNELS = 16  # with fewer on either side, the transforms cost more than they save
 

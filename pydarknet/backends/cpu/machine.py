@@ -1,6 +1,5 @@
 """The processor that Numba compiles for: the host, or what NUMBA_CPU_FEATURES describes."""
 
-import os
 import platform
 
 from numba import config
@@ -24,7 +23,3 @@ else:
 MR = 6  # rows of a register tile
 NR = NV * LANES  # its columns, and so the width of a panel of filters
 LINE = 16  # floats in a cache line
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

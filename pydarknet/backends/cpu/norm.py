@@ -15,7 +15,6 @@ from pydarknet.backends.cpu.kernel import Launch, Map, as_row, ceil_div, kernel
 from pydarknet.backends.cpu.machine import LANES
 from pydarknet.backends.cpu.vector import (
     Vector,
-    is_given,
     load,
     load_some,
     prefetch,
@@ -25,7 +24,7 @@ from pydarknet.backends.cpu.vector import (
 )
 from pydarknet.backends.reference import GAIN, MEAN, SHIFT, VARIANCE
 from pydarknet.dialect import BatchNorm
-from pydarknet.jit import Floats, scalar, sqrt, where
+from pydarknet.jit import Floats, is_given, scalar, sqrt, where
 
 CHUNK = 2**14  # floats that are worth a task
 MOST_CHUNKS = 64  # in a subdivision

@@ -1,9 +1,7 @@
 """The operations that the CPU engine overrides. Each turns its arguments into launches."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -14,55 +12,55 @@ from pydarknet.backends.cpu.filters import Layout, Partition, phases
 from pydarknet.backends.cpu.kernel import Launch, kernel
 from pydarknet.backends.cpu.program import Program, Team, aligned_zeros
 from pydarknet.backends.geometry import Convolution
-from pydarknet.backends.reference import Array, Call, Ops
+from pydarknet.backends.reference import Array, Ops
 from pydarknet.errors import DeviceError
+from pydarknet.resources import usable_cores
+
+
+def _launching(plan: Callable[..., Launch | Iterable[Launch]]) -> Callable[..., None]:
+    """An operation that launches what plan(*arguments) returns."""
+    return lambda self, *arguments: self.launch(plan(*arguments))
 
 
 class CpuOps(Ops):
-    """`compile` replaces each call that `launchers` knows. The others run as the reference's."""
-
     def __init__(self, threads: int | None = None) -> None:
         super().__init__()
         if threads is not None and not 1 <= threads <= 1024:
             raise DeviceError(f"threads must be from 1 to 1024, got {threads}")
-        self.threads = threads or machine.usable_cores()
+        self.threads = threads or usable_cores()
         self.description = f"cpu ({machine.NAME}, {self.threads} thread{'s' * (self.threads > 1)})"
         self._team = Team(self.threads)
-        self.launchers: dict[str, Callable[..., Any]] = {
-            "each": lambda function, count, *arguments: kernel(function)(count, *arguments),
-            "copy": self._copy,
-            "clear": self._clear,
-            "combine": pointwise.combine,
-            "multiply": pointwise.multiply,
-            "dropout": pointwise.dropout,
-            "sgd": pointwise.sgd,
-            "activate": norm.forward,
-            "activate_backward": norm.activation_backward,
-            "bias_gradient": norm.bias_gradient,
-            "batch_norm_terms": norm.statistics,
-            "batch_norm_backward": norm.backward,
-            "maxpool": pool.forward,
-            "maxpool_backward": pool.backward,
-            "pack_filters": filters.pack,
-            "collect_gradient": filters.collect,
-            "conv_forward": self._conv_forward,
-            "conv_backward": self._conv_backward,
-            "conv_gradient": self._conv_gradient,
-        }
+        self._queue: list[Launch] | None = None  # while `fuse` collects launches
 
-    def compile(self, calls: Sequence[Call]) -> Callable[[], None]:
-        steps: list[Callable[[], None]] = []
-        for is_native, run in groupby(calls, lambda call: call[0] in self.launchers):
-            if is_native:
-                steps.append(Program([launch for call in run for launch in self._launches(call)], self._team))
-            else:
-                steps.append(super().compile(list(run)))
+    def fuse(self, operations: Callable[[], None]) -> Callable[[], None]:
+        launches = self._queue = []
+        try:
+            operations()
+        finally:
+            self._queue = None
+        return Program(launches, self._team)
 
-        def run_steps() -> None:
-            for step in steps:
-                step()
+    def launch(self, planned: Launch | Iterable[Launch]) -> None:
+        launches = [planned] if isinstance(planned, Launch) else list(planned)
+        if self._queue is None:
+            Program(launches, self._team)()
+        else:
+            self._queue += launches
 
-        return run_steps
+    each = _launching(lambda function, count, *arguments: kernel(function)(count, *arguments))
+    combine = _launching(pointwise.combine)
+    multiply = _launching(pointwise.multiply)
+    dropout = _launching(pointwise.dropout)
+    sgd = _launching(pointwise.sgd)
+    activate = _launching(norm.forward)
+    activate_backward = _launching(norm.activation_backward)
+    bias_gradient = _launching(norm.bias_gradient)
+    batch_norm_terms = _launching(norm.statistics)
+    batch_norm_backward = _launching(norm.backward)
+    maxpool = _launching(pool.forward)
+    maxpool_backward = _launching(pool.backward)
+    pack_filters = _launching(filters.pack)
+    collect_gradient = _launching(filters.collect)
 
     def algorithm(self, conv: Convolution) -> str:
         layout = Layout.of(conv)
@@ -80,18 +78,14 @@ class CpuOps(Ops):
         layout = Layout.of(conv)
         return self.zeros((Partition.of(layout, self.threads).copies, *layout.shape))
 
-    def _launches(self, call: Call) -> Sequence[Launch]:
-        made = self.launchers[call[0]](*call[1])
-        return [made] if isinstance(made, Launch) else list(made)
+    def clear(self, out: Array) -> None:
+        self.combine(0.0, self.zeros(out.shape[-1]), 0.0, None, out)
 
-    def _clear(self, out: Array) -> Launch:
-        return pointwise.combine(0.0, self.zeros(out.shape[-1]), 0.0, None, out)
-
-    def _copy(self, x: Array, out: Array) -> Launch:
+    def copy(self, x: Array, out: Array) -> None:
         adjacent = x.strides[-1] == out.strides[-1] == out.itemsize
-        return pointwise.combine(1.0, x, 0.0, None, out) if adjacent else pointwise.transpose(x, out)
+        self.launch(pointwise.combine(1.0, x, 0.0, None, out) if adjacent else pointwise.transpose(x, out))
 
-    def _conv_forward(
+    def conv_forward(
         self,
         conv: Convolution,
         x: Array,
@@ -100,13 +94,13 @@ class CpuOps(Ops):
         activation: int,
         residual: Array,
         out: Array,
-    ) -> Iterator[Launch]:
-        return self._convolve(conv, False, x, packed, biases, activation, residual, out)
+    ) -> None:
+        self.launch(self._convolve(conv, False, x, packed, biases, activation, residual, out))
 
-    def _conv_backward(
+    def conv_backward(
         self, conv: Convolution, delta: Array, packed: Array, residual: Array, out: Array
-    ) -> Iterator[Launch]:
-        return self._convolve(conv, True, delta, packed, None, Activation.LINEAR, residual, out)
+    ) -> None:
+        self.launch(self._convolve(conv, True, delta, packed, None, Activation.LINEAR, residual, out))
 
     def _convolve(
         self,
@@ -147,18 +141,18 @@ class CpuOps(Ops):
                 if out[part].size:
                     yield direct.convolve(layout, phase, x, own, epilogue, self.threads)
 
-    def _conv_gradient(self, conv: Convolution, x: Array, delta: Array, gradient: Array) -> Iterator[Launch]:
+    def conv_gradient(self, conv: Convolution, x: Array, delta: Array, gradient: Array) -> None:
         layout, (phase,) = Layout.of(conv), phases(conv.window, False)
         partition = Partition.of(layout, self.threads)
         for arrays in zip(
             _by_group(layout, x), _by_group(layout, delta), gradient.swapaxes(0, 1), strict=True
         ):
             if layout.winograd:
-                yield winograd.gradient(conv.window.pad_before, partition, *arrays)
+                self.launch(winograd.gradient(conv.window.pad_before, partition, *arrays))
             elif layout.depthwise and depthwise.slides(conv.window):
-                yield depthwise.gradient(conv.window.stride_x, partition, *arrays)
+                self.launch(depthwise.gradient(conv.window.stride_x, partition, *arrays))
             else:
-                yield direct.gradient(layout, phase, partition, *arrays)
+                self.launch(direct.gradient(layout, phase, partition, *arrays))
 
 
 def _by_group(layout: Layout, array: Array) -> list[Array]:

@@ -4,10 +4,10 @@ import numpy as np
 
 from pydarknet.backends.cpu.kernel import Launch, Map, ceil_div, kernel, pixel_at
 from pydarknet.backends.cpu.machine import LANES
-from pydarknet.backends.cpu.vector import is_given, load_some, splat, store_some
+from pydarknet.backends.cpu.vector import load_some, splat, store_some
 from pydarknet.backends.noise import is_dropped
 from pydarknet.backends.reference import BATCH, DECAY, MOMENTUM, RATE
-from pydarknet.jit import Floats, Ints
+from pydarknet.jit import Floats, Ints, is_given
 
 CHUNK = 2**14  # parameters in a task
 

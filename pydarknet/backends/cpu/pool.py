@@ -6,9 +6,9 @@ import numpy as np
 
 from pydarknet.backends.cpu.kernel import Launch, Map, kernel, pixel_at
 from pydarknet.backends.cpu.machine import LANES
-from pydarknet.backends.cpu.vector import is_given, load_some, splat, store_some
+from pydarknet.backends.cpu.vector import load_some, splat, store_some
 from pydarknet.backends.geometry import Window
-from pydarknet.jit import Floats, scalar, where
+from pydarknet.jit import Floats, is_given, scalar, where
 
 LOWEST = float(np.finfo(np.float32).min)
 

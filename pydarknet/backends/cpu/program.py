@@ -65,7 +65,7 @@ class Program:
         addresses = accumulate((8 * len(row) for row in words), initial=self._words.ctypes.data)
         rows = zip(launches, addresses, strict=False)
         self._table = np.array([(each.kernel.native.address, each.tasks, at) for each, at in rows], np.int64)
-        self._scratch = max(launch.scratch for launch in launches)
+        self._scratch = max((launch.scratch for launch in launches), default=0)
 
     def __call__(self) -> None:
         self._team.run(self._table, self._scratch)

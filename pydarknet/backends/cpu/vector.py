@@ -158,12 +158,6 @@ def prefetch(typing: Any, pointer: Any) -> Any:
     return types.void(pointer), emit
 
 
-@intrinsic
-def is_given(typing: Any, pointer: Any) -> Any:
-    """False for an array that was passed as None."""
-    return types.boolean(pointer), lambda context, builder, _, values: cgutils.is_not_null(builder, values[0])
-
-
 @type_callable(operator.add)
 def _type_pointer_sum(context: Any) -> Any:
     return lambda a, b: a if isinstance(a, types.CPointer) and isinstance(b, types.Integer) else None

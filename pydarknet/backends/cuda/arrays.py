@@ -47,17 +47,7 @@ class CupyOps(Ops):
         return self.device.free_bytes()
 
     def compile(self, calls: Sequence[Call]) -> Callable[[], None]:
-        parts = self._parts(calls)
-
-        def run() -> None:
-            with self.device.selected():
-                for part in parts:
-                    part()
-
-        return run
-
-    def _parts(self, calls: Sequence[Call]) -> list[Callable[[], None]]:
-        return [super().compile(calls)]
+        return self.device.selected()(super().compile(calls))
 
     def each(self, function: Callable[..., None], count: int, *arguments: Any) -> None:
         self.launch.each(function, count, arguments)

@@ -15,7 +15,7 @@ import cupy
 import numpy as np
 
 from pydarknet.backends.cuda.convolutions import Convolutions
-from pydarknet.backends.cuda.launch import OPTIONS
+from pydarknet.backends.cuda.translate import OPTIONS
 from pydarknet.backends.reference import Array
 from pydarknet.errors import DeviceError
 

@@ -25,8 +25,6 @@ EACH_THREADS = 512  # in a block of `each`, which may have a whole image to itse
 AT_ONCE = 4  # pixels that a thread of a sweep loads before it uses any
 PIXELS_IN_A_MAP = AT_ONCE  # for each thread of a sweep. More would leave small maps with few threads
 PIXELS_IN_A_SUM = 32  # few enough to add in float32, enough to pay for the atomic add
-# A loss picks cells by rounded products, which a fused multiply-add would not round.
-OPTIONS = ("--fmad=false",)
 NUMBERS: dict[Type, type] = {BOOL: np.bool_, INT: np.int64, FLOAT: np.float32}
 
 

@@ -6,7 +6,6 @@ of them can be replayed as one graph. Any other is the reference's, and runs bet
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import groupby
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +13,7 @@ import numpy as np
 from pydarknet.activations import Activation
 from pydarknet.backends.cuda.arrays import CupyOps
 from pydarknet.backends.geometry import Convolution, Window
-from pydarknet.backends.reference import GAIN, SHIFT, Array, Call, Ops
+from pydarknet.backends.reference import GAIN, SHIFT, Array
 from pydarknet.dialect import BatchNorm
 
 if TYPE_CHECKING:
@@ -50,23 +49,18 @@ class CudaOps(CupyOps):
         fitting = (n for n in range(1, subdivisions + 1) if n * bytes_each <= self._arena_limit)
         return max((n for n in fitting if subdivisions % n == 0), default=1)
 
-    def _parts(self, calls: Sequence[Call]) -> list[Callable[[], None]]:
-        runs = groupby(calls, lambda call: call[0] == "each" or call[0] in vars(CudaOps))
-        parts = [(is_ours, Ops.compile(self, list(run))) for is_ours, run in runs]
-        return [self._as_graph(part) if is_ours else part for is_ours, part in parts]
-
-    def _as_graph(self, launch: Callable[[], None]) -> Callable[[], None]:
+    def fuse(self, operations: Callable[[], None]) -> Callable[[], None]:
         """The first call launches one by one: it builds kernels, picks engines and finds scratch memory."""
-        replay, moves = launch, None
+        replay, moves = operations, None
 
         def run() -> None:
             nonlocal replay, moves
             if moves is None:
-                launch()
+                operations()
                 moves = -1
                 return
             if moves != self._moves:
-                replay, moves = self.device.capture(launch), self._moves
+                replay, moves = self.device.capture(operations), self._moves
             replay()
 
         return run

@@ -1,15 +1,12 @@
 """One cfg and its weights, made ready for both sides."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pydarknet.backends.reference import Ops
-from pydarknet.errors import CfgError
-from pydarknet.formats.cfg import MAX_BYTES, Section
-from pydarknet.formats.files import read_lines
+from pydarknet.formats.cfg import edit_cfg
 from pydarknet.layers.dropout import Dropout
 from pydarknet.network.architecture import Architecture
 from pydarknet.network.device_parameters import DeviceParameters
@@ -85,20 +82,17 @@ class Case:
         """C parses the user's own lines, but for the settings above and for plain line ends."""
         net = self.architecture.settings
         batch, subdivisions = (net.batch, net.subdivisions) if training else (1, 1)
-        lines = list(read_lines(self.architecture.path, "a .cfg file", CfgError, MAX_BYTES))
-        changes = {"width": net.width, "height": net.height, "batch": batch, "subdivisions": subdivisions}
-        _set(lines, net.section, changes)
-        for layer in self.layers:
-            _set(lines, layer.section, {key: 0 for key in PARTIAL_FILE_KEYS if key in layer.section})
-            if isinstance(layer, Dropout):
-                _set(lines, layer.section, {"probability": 0})
+        changes = {
+            layer.section: {key: 0 for key in PARTIAL_FILE_KEYS if key in layer.section}
+            | ({"probability": 0} if isinstance(layer, Dropout) else {})
+            for layer in self.layers
+        }
+        changes[net.section] = {
+            "width": net.width,
+            "height": net.height,
+            "batch": batch,
+            "subdivisions": subdivisions,
+        }
         cfg = self.folder / "network.cfg"
-        cfg.write_text("\n".join([*lines, ""]), "utf-8", errors="replace")
+        cfg.write_text(edit_cfg(self.architecture.path, changes), "utf-8", errors="replace")
         darknet.c.load(cfg, self.weights, training)
-
-
-def _set(lines: list[str], section: Section, values: Mapping[str, int]) -> None:
-    for key, value in values.items():
-        if key in section:
-            lines[section.options[key].line - 1] = ""
-        lines[section.line - 1] += f"\n{key}={value}"

@@ -8,28 +8,27 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from pydarknet.backends.tape import Tape, Tensor
-from pydarknet.layers.base import IMAGE, Layer, Shape, State
-from pydarknet.layers.passes import Pass, PlanKey
+from pydarknet.layers.base import IMAGE, Layer
+from pydarknet.layers.passes import PlanKey, Shape, State
 from pydarknet.loss.stats import Stats
 from pydarknet.network.device_parameters import DeviceParameters
-from pydarknet.network.network import LEAST_CAPACITY, Network
-from pydarknet.network.plan import Plan, Planner
+from pydarknet.network.network import Network
+from pydarknet.network.plan import LEAST_CAPACITY, Plan, Planner
+from pydarknet.network.recording import NetworkPass
 
 Arrays = Mapping[int, np.ndarray]  # by layer, in C's order, flat or not
 
 
-class FedPass(Pass):
-    def record(self) -> None:
+class FedPass(NetworkPass):
+    def record(self, fuse_shortcuts: bool) -> None:
         self.fed_outputs = {layer.index: self.new_output(layer) for layer in self.layers}
         self.fed_deltas = {layer.index: self.new_output(layer) for layer in self.layers if self.key.backward}
         self.tape.inputs += [*self.fed_outputs.values(), *self.fed_deltas.values()]
         self.sent: dict[int, dict[int, Tensor]] = {}  # by layer, then by source
 
-        self.outputs[IMAGE] = self.new((self.key.images, *self.key.size))
-        self.ops.copy(self.images.channels_last(), self.outputs[IMAGE])
         for layer in self.layers:
             self.outputs[layer.index] = layer.forward(self, *self.inputs(layer))
-        for layer in self.layers[self.first_trained :] if self.key.backward else ():
+        for layer in self.layers[self.key.first_trained :] if self.key.backward else ():
             self.deltas = self.sent[layer.index] = {}
             layer.backward(self, self.fed_deltas[layer.index], *self.inputs(layer))
 
@@ -53,10 +52,9 @@ class FedPlanner(Planner):
                 plan.write(tensors[index], array.reshape(n, c, h, w).transpose(0, 2, 3, 1))
         return plan
 
-    def _record(self, key: PlanKey, states: Sequence[State]) -> Pass:
-        shapes = self.architecture.shapes(key.size.w, key.size.h)
-        recorded = FedPass(key, self.architecture.layers, shapes, states, self.ops, True)
-        recorded.record()
+    def _record(self, key: PlanKey, states: Sequence[State]) -> NetworkPass:
+        recorded = FedPass(key, self.architecture, states, self.ops)
+        recorded.record(fuse_shortcuts=False)
         return recorded
 
 

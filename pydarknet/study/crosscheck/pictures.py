@@ -11,6 +11,7 @@ from pydarknet.data.images import letterbox_size
 from pydarknet.detection.find import Detections, find_objects, objects_in
 from pydarknet.detection.inputs import PreparedImage, prepare
 from pydarknet.detection.nms import NMS_THRESH
+from pydarknet.layers.detection_head import detection_heads
 from pydarknet.study.crosscheck.case import Case
 from pydarknet.study.crosscheck.child import Darknet
 from pydarknet.study.crosscheck.feeding import Arrays
@@ -110,7 +111,7 @@ def compare_detections(
 
 def _scores(case: Case, outputs: list[np.ndarray]) -> np.ndarray:
     net = case.architecture.settings
-    heads = zip(case.heads, outputs, strict=True)
+    heads = zip(detection_heads(case.heads), outputs, strict=True)
     return np.concatenate([head.decode(output[0], 0.0, net.width, net.height)[1] for head, output in heads])
 
 

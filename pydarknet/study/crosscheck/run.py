@@ -9,8 +9,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from pydarknet.backends import open_backend
-from pydarknet.data.augment import Augmentation
-from pydarknet.data.dataset import scan
 from pydarknet.data.loader import Loader
 from pydarknet.detection.inputs import prepare
 from pydarknet.errors import DarknetError, DataError
@@ -26,6 +24,7 @@ from pydarknet.study.crosscheck.forward import our_outputs
 from pydarknet.study.crosscheck.inference import compare_inference, generated_picture
 from pydarknet.study.crosscheck.report import Comparison
 from pydarknet.study.crosscheck.samples import Batch, random_batches
+from pydarknet.training.detector import DetectorTask
 
 log = logging.getLogger("pydarknet")
 
@@ -161,10 +160,13 @@ def _batches(request: Request, case: Case, darknet: Darknet, iterations: int) ->
     if not request.data:
         return random_batches(case.architecture, iterations, request.seed)
 
-    data, net, head = read_data(find_file(request.data)), case.architecture.settings, case.heads[-1]
+    task, net = (
+        DetectorTask(case.architecture, read_data(find_file(request.data))),
+        case.architecture.settings,
+    )
     with Loader(
-        scan(data.require("train"), head.classes),
-        Augmentation.of(net, case.architecture.dialect, head),
+        task.training_set(),
+        task.sampler(),
         batch=batch,
         channels=net.channels,
         seed=request.seed,

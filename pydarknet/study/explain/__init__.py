@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from pydarknet.errors import DarknetError
-from pydarknet.layers.base import Shape
+from pydarknet.layers.detection_head import detection_heads
+from pydarknet.layers.passes import Shape
 from pydarknet.network.network import Network
-from pydarknet.study.explain.readings import read
+from pydarknet.study.explain.parts import list_parts
 from pydarknet.study.explain.slots import Slots, list_slots
 from pydarknet.study.explain.truths import list_anchors, list_truths
 
@@ -33,16 +34,15 @@ def explain(
     `anchor_t` is for the comparison with YOLOv5's assignment, at heads that have none of their own.
     """
     size = Shape(h=image.shape[1], w=image.shape[2], c=image.shape[0])
-    losses = network.loss(image[None], [truths], training=training)
+    losses = network.loss(image[None], [truths], training=training, record=True)
     if not all(math.isfinite(loss.cost) for loss in losses):
         raise DarknetError(
             "the loss of this image is not finite; are these weights from a run that diverged?"
         )
     heads = [
-        Slots(network.architecture, head, size, loss, truths)
-        for head, loss in zip(network.heads, losses, strict=True)
+        Slots(head, size, loss, truths)
+        for head, loss in zip(detection_heads(network.heads), losses, strict=True)
     ]
-    readings = [read(slots) for slots in heads]
     anchors = list_anchors(heads)
     return {
         "format": FORMAT,
@@ -61,11 +61,11 @@ def explain(
                 "mask": list(slots.head.mask),
                 "options": slots.options,
                 "cost": slots.loss.cost,
-                "cost_is": reading.cost_is,
-                "parts": {name: part._asdict() for name, part in reading.parts.items()},
-                "slots": list_slots(slots, reading.targets),
+                "cost_is": slots.head.cost_is,
+                "parts": list_parts(slots),
+                "slots": list_slots(slots),
             }
-            for slots, reading in zip(heads, readings, strict=True)
+            for slots in heads
         ],
-        "truths": list_truths(heads, readings, anchors, anchor_t),
+        "truths": list_truths(heads, anchors, anchor_t),
     }

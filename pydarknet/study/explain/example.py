@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pydarknet.data.images import fit_image, letterbox_size, read_image
+from pydarknet.data.images import fit_image, fit_truths, read_image
 from pydarknet.data.validate import ListValidator
 from pydarknet.errors import DataError
+from pydarknet.layers.detection_head import detection_heads
 from pydarknet.network.architecture import Architecture
 
 log = logging.getLogger("pydarknet")
@@ -28,11 +29,7 @@ def read_example(path: Path, architecture: Architecture, width: int, height: int
     image = np.empty((channels, height, width), np.float32)
     fit_image(picture, image, letterbox)
 
-    truths = _read_truths(path, architecture)
-    size = np.array([width, height])
-    filled = np.array(letterbox_size(picture_w, picture_h, width, height)) if letterbox else size
-    truths[:, 1:3] = (truths[:, 1:3] * filled + (size - filled) // 2) / size
-    truths[:, 3:] *= filled / size
+    truths = fit_truths(_read_truths(path, architecture), picture, image, letterbox)
     how = "letterboxed" if letterbox else "stretched"
     return Example(
         image, truths, f"{how} from {picture_w} x {picture_h} to {width} x {height}, not augmented"
@@ -47,7 +44,10 @@ def _read_truths(image: Path, architecture: Architecture) -> np.ndarray:
         raise DataError("\n".join(problems))
     for note, count in validator.notes.items():
         log.warning("%s: %s: %d", image, note, count)
-    truths, last = np.array(validator.boxes, np.float32).reshape(-1, 5), architecture.heads[-1]
+    truths, last = (
+        np.array(validator.boxes, np.float32).reshape(-1, 5),
+        detection_heads(architecture.heads)[-1],
+    )
     if last.max_boxes and len(truths) > last.max_boxes:
         log.warning(
             "%s: only the first %d of %d boxes count", last.section.where("max"), last.max_boxes, len(truths)

@@ -144,13 +144,13 @@ function showSlot() {
   });
   const rows = slot.entries.map((entry, k) =>
     html("tr", {}, td(entry), words("td", ENTRIES[entry]), td(slot.entry_index[k]),
-      ["output", "target", "delta"].map((name) => td(number(slot[name][k])))));
+      ["output", "target", "weight", "delta"].map((name) => td(number(slot[name][k])))));
   const unlisted = ENTRIES.length - slot.entries.length;
   fill("slot",
     html("h3", {}, `Row ${row}, column ${column}, location ${chosen.location}: ${slot.role}`),
     html("div", { class: "buttons" }, anchors),
     html("p", {}, reason(head, slot)),
-    html("div", { class: "scroll" }, table([th("entry"), th(), ["entry_index", "output", "target", "delta"].map((name) => th(name))], rows)),
+    html("div", { class: "scroll" }, table([th("entry"), th(), ["entry_index", "output", "target", "weight", "delta"].map((name) => th(name))], rows)),
     unlisted ? html("p", {}, html("small", {}, `The other ${unlisted} classes are less likely. Their deltas are 0 too.`)) : []);
 }
 
@@ -177,7 +177,7 @@ function showCosts() {
       heads.map((head, at) => cell(head.parts[name].descended, descended[at])), words("td", formula)));
   const totals = html("tr", { class: "sum" }, words("td", "sum"),
     heads.map((head) => td(number(head.cost))), td(), descended.map((value) => td(number(value))), td());
-  fill("costs", table([words("th", "part"), columns("cost"), th(), columns("descended"), words("th", "terms")], [rows, totals]));
+  fill("costs", table([words("th", "part"), columns("cost"), th(), columns("objective"), words("th", "terms")], [rows, totals]));
 }
 
 // Truths

@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from pydarknet.layers.base import Shape
-from pydarknet.layers.head import Head
+from pydarknet.layers.detection_head import DetectionHead, HeadLoss
+from pydarknet.layers.passes import Shape
 from pydarknet.layers.yolo import Yolo
 from pydarknet.loss import report
 from pydarknet.loss.boxes import Box, box_iou
+from pydarknet.loss.record import FIELDS, HAS_TARGET, TARGET, WEIGHT
 from pydarknet.loss.yolo import FIRST_CLASS, entry_index
-from pydarknet.network.architecture import Architecture
-from pydarknet.network.network import HeadLoss
 
 ROLES = {
     report.BACKGROUND: "background",
@@ -23,19 +22,11 @@ LIKELIEST = 3  # classes listed for a slot that trains none. All of yolov3's wou
 
 
 class Slots:
-    """`logits`, `output` and `delta` are (location, entry), in float64."""
+    """`logits`, `output` and `delta` are (location, entry), in float64. `record` has one more axis."""
 
-    def __init__(
-        self, architecture: Architecture, head: Head, size: Shape, loss: HeadLoss, truths: np.ndarray
-    ) -> None:
-        assert isinstance(head, Yolo)
-        self.architecture, self.head, self.size, self.loss, self.truths = (
-            architecture,
-            head,
-            size,
-            loss,
-            truths,
-        )
+    def __init__(self, head: DetectionHead, size: Shape, loss: HeadLoss, truths: np.ndarray) -> None:
+        assert isinstance(head, Yolo) and loss.record is not None
+        self.head, self.size, self.loss, self.truths = head, size, loss, truths
         self.h, self.w = loss.roles.shape[2:]
         self.options = {key: getattr(head, key) for key in head.loss_options}
         self.layer = head.for_loss(self.h, self.w, size.w, size.h, loss.output.reshape(-1))
@@ -48,6 +39,7 @@ class Slots:
             array.reshape(-1)[self.indices].astype(np.float64)
             for array in (loss.logits, loss.output, loss.delta)
         )
+        self.record = loss.record.reshape(-1, FIELDS)[self.indices].astype(np.float64)
         with np.errstate(over="ignore"):
             self.boxes = np.stack(head.get_box(self.layer, locations), axis=1)
         self.best_iou, self.best_truth = self._overlaps()
@@ -67,8 +59,9 @@ class Slots:
         return best_iou, best_truth
 
 
-def list_slots(slots: Slots, targets: np.ndarray) -> list[dict[str, Any]]:
+def list_slots(slots: Slots) -> list[dict[str, Any]]:
     """A record for each location. The lists in it run over its `entries`."""
+    targets = np.where(slots.record[..., HAS_TARGET], slots.record[..., TARGET], np.nan)
     likeliest = np.sort(np.argsort(-slots.output[:, FIRST_CLASS:], axis=1)[:, :LIKELIEST], axis=1)
     trains_classes = slots.delta[:, FIRST_CLASS:].any(axis=1) | (slots.roles >= report.PROMOTED)
     records = []
@@ -86,6 +79,7 @@ def list_slots(slots: Slots, targets: np.ndarray) -> list[dict[str, Any]]:
                 "entry_index": slots.indices[location, entries].tolist(),
                 "output": _numbers(slots.output[location, entries]),
                 "target": _numbers(targets[location, entries]),
+                "weight": _numbers(slots.record[location, entries, WEIGHT]),
                 "delta": _numbers(slots.delta[location, entries]),
             }
         )

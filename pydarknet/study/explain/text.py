@@ -31,11 +31,11 @@ def _heads(heads: Sequence[dict[str, Any]]) -> str:
 
 def _costs(heads: Sequence[dict[str, Any]]) -> str:
     rows: list[list[object]] = [["head", "", *heads[0]["parts"], "sum"]]
-    for kind in "cost", "descended":
+    for kind, title in ("cost", "cost"), ("descended", "objective"):
         for at, head in enumerate(heads):
             values = [part[kind] for part in head["parts"].values()]
             total = head["cost"] if kind == "cost" else sum(values)
-            rows.append([at, kind, *(f"{value:.6f}" for value in [*values, total])])
+            rows.append([at, title, *(f"{value:.6f}" for value in [*values, total])])
     return _table(rows)
 
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from pydarknet.loss import yolo, yolov5
 from pydarknet.loss.boxes import Box, box_iou
-from pydarknet.study.explain.readings import Reading
 from pydarknet.study.explain.slots import Slots
 
 Pairs = list[tuple[int, int]]  # truth and location, in the order in which a loss writes them
@@ -28,9 +27,7 @@ def list_anchors(heads: Sequence[Slots]) -> list[Anchor]:
     return [Anchor(*key, owners[key]) for key in sorted(owners)]
 
 
-def list_truths(
-    heads: Sequence[Slots], readings: Sequence[Reading], anchors: Sequence[Anchor], anchor_t: float
-) -> list[dict[str, Any]]:
+def list_truths(heads: Sequence[Slots], anchors: Sequence[Anchor], anchor_t: float) -> list[dict[str, Any]]:
     """`ious` and `ratios` run over the anchors, and `winners` counts among them."""
     size, keys = heads[0].size, [anchor[:3] for anchor in anchors]
     layer = heads[0].layer._replace(biases=[side for anchor in anchors for side in (anchor.w, anchor.h)])
@@ -51,12 +48,12 @@ def list_truths(
             }
         )
 
-    for at, (slots, reading) in enumerate(zip(heads, readings, strict=True)):
-        v5 = yolov5.matches_of(slots.layer, slots.truths, slots.options.get("anchor_t", anchor_t))
+    for at, slots in enumerate(heads):
+        v5 = yolov5.matches_of(slots.layer, slots.truths[:, 1:], slots.options.get("anchor_t", anchor_t))
         rules = {
-            "slots": ([(match.truth, match.location) for match in slots.matches], reading.last_owns_box),
+            "slots": ([(match.truth, match.location) for match in slots.matches], slots.head.last_owns_box),
             "yolov3": (_by_yolov3(slots), True),
-            "yolov5": ([(match.truth, match.location) for match in v5], False),
+            "yolov5": (v5, False),
         }
         for rule, (pairs, last_owns_box) in rules.items():
             for t, place in _places(slots, pairs, last_owns_box):
@@ -90,9 +87,13 @@ def _places(slots: Slots, pairs: Pairs, last_owns_box: bool) -> list[tuple[int, 
         (
             t,
             {
-                "anchor": slots.head.mask[location // (slots.h * slots.w)],
-                "row": location // slots.w % slots.h,
-                "column": location % slots.w,
+                **dict(
+                    zip(
+                        ("anchor", "row", "column"),
+                        map(int, yolo.split_location(slots.layer, location)),
+                        strict=True,
+                    )
+                ),
                 "location": location,
                 "shared_with": sorted(set(claims[location]) - {t}),
                 "lost_to": claims[location][-1] if last_owns_box and claims[location][-1] != t else None,

@@ -1,5 +1,5 @@
 import pytest
-from backends.cuda.cards import DEVICES, open_device
+from backends.cuda.devices import DEVICES, open_device
 from jobs import make_job
 
 from pydarknet import network

@@ -2,7 +2,7 @@
 
 import sys
 
-from backends.cuda.cards import HostDevice
+from backends.cuda.devices import HostDevice
 
 from pydarknet.backends import cuda
 from pydarknet.backends.cuda.ops import CudaOps

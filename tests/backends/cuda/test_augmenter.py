@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from backends.cuda.cards import open_device
+from backends.cuda.devices import open_device
 from jobs import CFG, DATA, edit
 
 import pydarknet
@@ -14,6 +14,7 @@ from pydarknet.data.dataset import scan
 from pydarknet.data.gpu_augmenter import GpuAugmenter
 from pydarknet.data.images import write_image
 from pydarknet.data.loader import Loader
+from pydarknet.data.sampler import box_sampler
 from pydarknet.formats.data import read_data
 from pydarknet.formats.weights import read_weights
 from pydarknet.training.run import open_run
@@ -43,7 +44,7 @@ def dataset(tmp_path):
 
 def open_loader(dataset, how, channels=3, augmenter=None):
     options = {"batch": 12, "seed": 0, "size": SIZES.get, "start": 0, "stop": len(SIZES)}
-    return Loader(dataset, how, channels=channels, augmenter=augmenter, **options)
+    return Loader(dataset, box_sampler(how), channels=channels, augmenter=augmenter, **options)
 
 
 @pytest.mark.parametrize("channels", [1, 3])

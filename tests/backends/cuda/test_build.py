@@ -8,13 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from backends.cuda.cards import IdleDevice
+from backends.cuda.devices import IdleDevice
 from backends.cuda.nets import HEADS, make_batch, write_cfg
 
 import pydarknet
 from pydarknet.activations import Activation
-from pydarknet.backends.cuda.launch import OPTIONS, kernels_source
+from pydarknet.backends.cuda.launch import kernels_source
 from pydarknet.backends.cuda.ops import CudaOps
+from pydarknet.backends.cuda.translate import OPTIONS
 from pydarknet.data.gpu_augmenter import GpuAugmenter
 from pydarknet.data.placement import HsvJitter, Placement, Span
 from pydarknet.network.architecture import Architecture

@@ -4,7 +4,7 @@ import json
 from functools import cache
 
 import pytest
-from backends.cuda.cards import IdleDevice
+from backends.cuda.devices import IdleDevice
 
 from pydarknet.backends.cuda.ops import CudaOps
 from pydarknet.backends.geometry import Convolution, Window

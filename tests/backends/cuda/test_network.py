@@ -6,7 +6,7 @@ import re
 import nets
 import numpy as np
 import pytest
-from backends.cuda.cards import DEVICES, open_device
+from backends.cuda.devices import DEVICES, open_device
 from backends.cuda.nets import HEADS, SUBDIVISIONS, convolution, make_batch, write_cfg
 
 from pydarknet.activations import Activation

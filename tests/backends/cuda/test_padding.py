@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from backends.cuda.cards import DEVICES, open_device
+from backends.cuda.devices import DEVICES, open_device
 
 from pydarknet.activations import Activation
 from pydarknet.backends.geometry import Convolution, Window

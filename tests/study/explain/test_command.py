@@ -129,8 +129,8 @@ def test_a_breakpoint_in_the_loss_is_hit_on_the_reference_device(explain):
     seen = []
 
     def trace(frame, event, _):
-        if frame.f_code is yolo.assign_truth.__code__:
-            seen.append((frame.f_locals["l"].w, frame.f_locals["t"]))
+        if frame.f_code is yolo.forward_yolo_layer.__code__:
+            seen.append((frame.f_locals["l"].w, frame.f_locals["truths"].counts[0]))
 
     before = sys.gettrace()
     sys.settrace(trace)
@@ -138,4 +138,4 @@ def test_a_breakpoint_in_the_loss_is_hit_on_the_reference_device(explain):
         explain()
     finally:
         sys.settrace(before)
-    assert seen == [(columns, t) for columns in (4, 8) for t in range(3)]
+    assert seen == [(4, 3), (8, 3)]

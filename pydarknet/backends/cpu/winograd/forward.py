@@ -11,7 +11,6 @@ from pydarknet.backends.cpu.kernel import Launch, Map, Task, ceil_div, kernel, o
 from pydarknet.backends.cpu.machine import L2, LANES, LINE, MR, NR
 from pydarknet.backends.cpu.tile import OffsetTables, multiply_packed
 from pydarknet.backends.cpu.vector import (
-    is_given,
     load,
     load_some,
     prefetch,
@@ -35,7 +34,7 @@ from pydarknet.backends.cpu.winograd.tiles import (
     transform_inputs,
 )
 from pydarknet.backends.cpu.winograd.transforms import apply_at, apply_g, load_six, prefetch_all, store_all
-from pydarknet.jit import Floats, scalar
+from pydarknet.jit import Floats, is_given, scalar
 
 
 def convolve(

@@ -7,4 +7,7 @@ docs/gpu.md lists the Python that is understood. Anything else raises `Translati
 from pydarknet.backends.cuda.translate.expressions import TranslationError
 from pydarknet.backends.cuda.translate.unit import Unit
 
-__all__ = ["TranslationError", "Unit"]
+# For the compiler. A loss picks cells by rounded products, which a fused multiply-add would not round.
+OPTIONS = ("--fmad=false",)
+
+__all__ = ["OPTIONS", "TranslationError", "Unit"]

@@ -7,11 +7,12 @@ import textwrap
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pydarknet import jit
+from pydarknet.backends.cuda.translate.source import Source
 from pydarknet.backends.cuda.translate.values import (
     BOOL,
     FLOAT,
@@ -26,9 +27,6 @@ from pydarknet.backends.cuda.translate.values import (
     literal,
 )
 from pydarknet.errors import DeviceError
-
-if TYPE_CHECKING:
-    from pydarknet.backends.cuda.translate.unit import Unit
 
 MATHS: dict[Any, str] = {
     jit.exp: "expf",
@@ -69,7 +67,7 @@ def syntax(function: Callable[..., Any]) -> ast.FunctionDef:
 class Expressions:
     """The expressions of one function. Its variable x is the C++ variable v_x."""
 
-    def __init__(self, unit: "Unit", function: Callable[..., Any]) -> None:
+    def __init__(self, unit: Source, function: Callable[..., Any]) -> None:
         self.unit, self.function = unit, function
         self.types: dict[str, Type] = {}
         self.readable: set[str] = set()

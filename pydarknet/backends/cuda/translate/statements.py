@@ -8,20 +8,18 @@ import ast
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydarknet.backends.cuda.translate.expressions import MATHS, Expressions, syntax
+from pydarknet.backends.cuda.translate.source import Source
 from pydarknet.backends.cuda.translate.values import INT, ITEMS, NUMBERS, VOID, Type, Value
-
-if TYPE_CHECKING:
-    from pydarknet.backends.cuda.translate.unit import Unit
 
 Lines = list[str]
 BARRIER = "__syncthreads();"
 
 
 class Function(Expressions):
-    def __init__(self, unit: "Unit", function: Callable[..., Any]) -> None:
+    def __init__(self, unit: Source, function: Callable[..., Any]) -> None:
         super().__init__(unit, function)
         self.tree = syntax(function)
         self.returns: Type | None = None

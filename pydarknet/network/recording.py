@@ -1,0 +1,63 @@
+"""One pass through all the layers, at one input size, recorded on a tape."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pydarknet.backends.reference import Ops
+from pydarknet.backends.tape import Tensor
+from pydarknet.layers.base import IMAGE, Layer
+from pydarknet.layers.passes import Pass, PlanKey, State
+from pydarknet.network.architecture import Architecture
+
+
+class Stage(NamedTuple):
+    """One layer's part of the tape, in one direction."""
+
+    layer: Layer
+    backward: bool
+    end: int  # it starts where the stage before it ends
+
+
+class NetworkPass(Pass):
+    def __init__(
+        self, key: PlanKey, architecture: Architecture, states: Sequence[State], backend: Ops
+    ) -> None:
+        width = max((head.truth_width for head in architecture.heads), default=0)
+        super().__init__(key, architecture.shapes(key.size.w, key.size.h), states, backend, width)
+        self.layers = architecture.layers
+        self.stages: list[Stage] = []
+        self.outputs[IMAGE] = self.new((key.images, *key.size), backend.map_dtype)
+        self.ops.copy(self.images.channels_last(), self.outputs[IMAGE])
+
+    def record(self, fuse_shortcuts: bool) -> None:
+        fused = self._fuse_shortcuts() if fuse_shortcuts else set()
+        for layer in self.layers:
+            if layer.index in fused:
+                self.outputs[layer.index] = self.outputs[layer.index - 1]
+            else:
+                self.outputs[layer.index] = layer.forward(self, *self.inputs(layer))
+            self.stages.append(Stage(layer, False, len(self.tape.calls)))
+        if self.key.backward:
+            for layer in reversed(self.layers[self.key.first_trained :]):
+                if layer.index in self.deltas:
+                    layer.backward(self, self.deltas[layer.index], *self.inputs(layer))
+                    self.stages.append(Stage(layer, True, len(self.tape.calls)))
+
+    def inputs(self, layer: Layer) -> list[Tensor]:
+        return [self.outputs[index] for index in layer.inputs]
+
+    def _fuse_shortcuts(self) -> set[int]:
+        """A layer that only a shortcut reads adds the residual as it writes. Returns those shortcuts."""
+        readers = Counter(index for layer in self.layers for index in layer.inputs)
+        fused = set()
+        for layer in self.layers:
+            if layer.is_plain_sum:
+                before, source = layer.inputs
+                while self.layers[before].in_place and not self.key.training and readers[before] == 1:
+                    before -= 1  # outside training, dropout does nothing
+                alike = self.shapes[before] == self.shapes[source]
+                if alike and self.layers[before].takes_residual and readers[before] == 1:
+                    self.residuals[before] = source
+                    fused.add(layer.index)
+        return fused

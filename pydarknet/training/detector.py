@@ -1,0 +1,48 @@
+"""Training a detector: labelled boxes, Darknet's augmentation of them, and mAP."""
+
+from pydarknet.data.augment import Augmentation
+from pydarknet.data.dataset import Dataset, scan
+from pydarknet.data.placement import Sampler
+from pydarknet.data.sampler import box_sampler
+from pydarknet.detection.evaluate import evaluate, scan_validation
+from pydarknet.detection.names import require_same_classes
+from pydarknet.formats.data import DataFile, read_names
+from pydarknet.layers.detection_head import detection_heads
+from pydarknet.network.architecture import Architecture
+from pydarknet.network.network import Network
+from pydarknet.training.task import Measure, Task
+
+
+class DetectorTask(Task):
+    metric = "mAP"
+
+    def __init__(self, architecture: Architecture, data: DataFile) -> None:
+        super().__init__(architecture, data)
+        self.train_list = data.require("train")
+        if data.names_file and data.names_file.exists():
+            self.names = read_names(data.names_file)
+        require_same_classes(architecture, data, self.names)
+
+    def training_set(self) -> Dataset:
+        return scan(self.train_list, self.architecture.classes)
+
+    def sampler(self) -> Sampler:
+        net = self.architecture
+        return box_sampler(Augmentation.of(net.settings, net.dialect, detection_heads(net.heads)[-1]))
+
+    def validation(self, network: Network, iou_thresh: float) -> tuple[Dataset, Measure]:
+        dataset, difficult = scan_validation(self.data, self.architecture.classes)
+
+        def measure() -> tuple[float, float]:
+            letterbox = network.dialect.letterbox
+            result = evaluate(
+                network,
+                dataset,
+                letterbox=letterbox,
+                iou_thresh=iou_thresh,
+                difficult=difficult,
+                with_loss=True,
+            )
+            return result.mean_average_precision(), result.loss
+
+        return dataset, measure

@@ -1,0 +1,32 @@
+"""What the training loop needs to know of the kind of model that it trains."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+from pydarknet.data.dataset import Dataset
+from pydarknet.data.placement import Sampler
+from pydarknet.formats.data import DataFile
+from pydarknet.network.architecture import Architecture
+from pydarknet.network.network import Network
+
+Measure = Callable[[], tuple[float, float]]  # gives the metric, in 0..1, and the loss per image
+
+
+class Task:
+    """Making one checks that the .data file suits the network."""
+
+    metric: ClassVar[str]  # the name of what validation measures
+    names: list[str] | None = None  # of the classes
+
+    def __init__(self, architecture: Architecture, data: DataFile) -> None:
+        self.architecture, self.data = architecture, data
+
+    def training_set(self) -> Dataset:
+        raise NotImplementedError
+
+    def sampler(self) -> Sampler:
+        raise NotImplementedError
+
+    def validation(self, network: Network, iou_thresh: float) -> tuple[Dataset, Measure]:
+        """The validation set, and the function that measures the network on it."""
+        raise NotImplementedError
