@@ -128,7 +128,7 @@ def train(
     validate  as `-map`: measure mAP and loss on the `valid` list, and keep NAME_best.weights
     """
     with open_run(
-        read_data(find_file(data)),
+        read_data(data),
         find_file(cfg),
         None if weights is None else Path(weights),
         clear=clear,

@@ -1,15 +1,15 @@
 """Where the programs that we follow disagree: one frozen record for each."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from pydarknet.errors import DarknetError
 from pydarknet.formats.cfg import Section
 
 
-@dataclass(frozen=True)
-class BatchNorm:
+class BatchNorm(NamedTuple):
     """Batch norm divides by √(v + inside) + outside, where v is a channel's variance over N values."""
 
     inside: float = 1e-5
@@ -25,7 +25,7 @@ class Dialect:
 
     name: str
     version: tuple[int, int, int] = (0, 2, 0)  # the header of the weights that it saves
-    batch_norm: BatchNorm = BatchNorm()
+    batch_norm: BatchNorm = BatchNorm()  # noqa: RUF009
     loss: str = "yolov3"  # the default of [yolo] loss
     letterbox: bool = True  # keep a picture's aspect at detection; otherwise stretch it
     thresh: float = 0.5  # the default of -thresh
@@ -109,14 +109,6 @@ def _needs_the_fork(section: Section) -> str | None:
     return None
 
 
-# The rules of `-dialect auto`, in order. A sign in the cfg is a function that gives its reason, or None.
-CFG_SIGNS: list[tuple[Dialect, Callable[[Section], str | None]]] = [
-    (YOLOV5, _selects_yolov5),
-    (ALEXEYAB, _needs_the_fork),
-]
-HEADER_SIGNS: dict[tuple[int, int, int], Dialect] = {ALEXEYAB.version: ALEXEYAB}
-
-
 def choose_dialect(
     wanted: str | Dialect, sections: Sequence[Section] = (), version: tuple[int, int, int] | None = None
 ) -> tuple[Dialect, str]:
@@ -139,10 +131,9 @@ def _choose(
         return DIALECTS[wanted], "asked for"
     if wanted != "auto":
         raise DarknetError(f"there is no dialect {wanted!r}; choose from auto, {', '.join(DIALECTS)}")
-    for dialect, sign in CFG_SIGNS:
-        for section in sections:
-            if reason := sign(section):
-                return dialect, reason
-    if version in HEADER_SIGNS:
-        return HEADER_SIGNS[version], f"the weights have its header, {'.'.join(map(str, version))}"
+    for dialect, find_reason in (YOLOV5, _selects_yolov5), (ALEXEYAB, _needs_the_fork):
+        if reason := next(filter(None, map(find_reason, sections)), None):
+            return dialect, reason
+    if version == ALEXEYAB.version:
+        return ALEXEYAB, "the weights have its header, 0.2.5"
     return PJREDDIE, "the default"

@@ -1,4 +1,8 @@
-"""Errors that a user can fix. Each message says where, what is wrong, and what to do."""
+"""The log, and errors that a user can fix. Each message says where, what is wrong, and what to do."""
+
+import logging
+
+log = logging.getLogger("pydarknet")
 
 
 class DarknetError(Exception):

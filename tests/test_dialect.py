@@ -35,14 +35,13 @@ def test_a_head_left_without_the_others_loss_is_refused(tmp_path):
 
 @pytest.mark.parametrize(
     ("option", "upto", "chosen"),
-    [("", None, "pjreddie-cpu"), ("", 1, "pjreddie"), ("loss=yolov5", None, "yolov5")],
+    [("", None, "alexeyab"), ("", 1, "pjreddie"), ("loss=yolov5", None, "yolov5")],
     ids=["complete weights decide", "a backbone does not", "the cfg comes first"],
 )
-def test_the_header_of_the_weights(tmp_path, monkeypatch, option, upto, chosen):
-    monkeypatch.setitem(dialect.HEADER_SIGNS, (0, 2, 9), dialect.PJREDDIE_CPU)
+def test_the_header_of_the_weights(tmp_path, option, upto, chosen):
     cfg, weights = written(tmp_path, TINY + option), tmp_path / "net.weights"
     Parameters(Architecture(cfg)).save(weights, upto)
-    write_weights(weights, Header((0, 2, 9), 0), [read_weights(weights)[1]])
+    write_weights(weights, Header((0, 2, 5), 0), [read_weights(weights)[1]])
     architecture = Architecture(cfg, weights=weights)
     assert architecture.dialect.name == chosen
     assert architecture.layers[0].norm == architecture.dialect.batch_norm

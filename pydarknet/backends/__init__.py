@@ -1,13 +1,10 @@
 """Backends carry out operations on arrays. Each is imported only when it is chosen."""
 
-import logging
 import re
 from importlib.util import find_spec
 
 from pydarknet.backends.reference import Ops
-from pydarknet.errors import DeviceError
-
-log = logging.getLogger("pydarknet")
+from pydarknet.errors import DeviceError, log
 
 PRECISIONS = ("fp32", "tf32", "bf16")
 

@@ -5,7 +5,6 @@ It imports the library inside `run`, so that `--help` loads none of NumPy, Numba
 """
 
 import argparse
-import logging
 import os
 import signal
 import sys
@@ -14,9 +13,7 @@ from importlib import import_module
 
 from pydarknet.cli.arguments import Parser
 from pydarknet.cli.console import logging_to_stderr
-from pydarknet.errors import DarknetError
-
-log = logging.getLogger("pydarknet")
+from pydarknet.errors import DarknetError, log
 
 # name: (module, summary)
 COMMANDS = {

@@ -1,13 +1,10 @@
 """`average CFG OUT WEIGHTS...`."""
 
 import argparse
-import logging
 from pathlib import Path
 
 from pydarknet.cli.arguments import Parser
-from pydarknet.errors import WeightsError
-
-log = logging.getLogger("pydarknet")
+from pydarknet.errors import WeightsError, log
 
 
 def add_arguments(parser: Parser) -> None:
@@ -20,15 +17,13 @@ def add_arguments(parser: Parser) -> None:
 def run(args: argparse.Namespace) -> None:
     import numpy as np
 
-    from pydarknet.formats.files import find_file
     from pydarknet.formats.weights import read_header, read_weights, write_weights
-    from pydarknet.network.architecture import Architecture
+    from pydarknet.network.architecture import open_architecture
     from pydarknet.network.parameters import Parameters
 
     if args.out.exists():  # with OUT forgotten, C writes over the first checkpoint
         raise WeightsError(f"{args.out} exists; the new file's name comes before the weights to average")
-    architecture = Architecture(find_file(args.cfg), args.dialect, args.inputs[0])
-    architecture.announce()
+    architecture = open_architecture(args.cfg, args.dialect, args.inputs[0])
     for path in args.inputs:
         Parameters(architecture).load(path, complete=True)
     header, count = read_header(args.inputs[0])  # as in C, the first file's images seen are kept

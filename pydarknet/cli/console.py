@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from pydarknet.errors import log
+
 
 class _Stderr(logging.Handler):
     """Looks `sys.stderr` up for each line, since a progress bar replaces it."""
@@ -20,7 +22,6 @@ class _Stderr(logging.Handler):
 def logging_to_stderr() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # for `| tee`, and any name
-    log = logging.getLogger("pydarknet")
     handlers, level = log.handlers, log.level
     log.handlers = [_Stderr()]
     log.setLevel(logging.INFO)

@@ -1,7 +1,6 @@
 """`detect CFG WEIGHTS [IMAGE]`."""
 
 import argparse
-import logging
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydarknet.cli.arguments import Parser, fraction
-from pydarknet.errors import DataError
+from pydarknet.errors import DataError, log
 
 if TYPE_CHECKING:
     from pydarknet.detection.find import Detections
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
     from pydarknet.formats.data import DataFile
     from pydarknet.network.network import Network
 
-log = logging.getLogger("pydarknet")
 
 # An image's path, what gives its picture, and where to draw its detections.
 Task = tuple[Path, Callable[[], "PreparedImage"], Path]

@@ -1,11 +1,9 @@
 """`detector calc_anchors DATA`. The flags, the lines and anchors.txt are the AlexeyAB fork's."""
 
 import argparse
-import logging
 
 from pydarknet.cli.arguments import Parser, at_least
-
-log = logging.getLogger("pydarknet")
+from pydarknet.errors import log
 
 MOST_CELLS = 32  # a width up to this counts the cells of a [region] layer
 
@@ -25,10 +23,10 @@ def run(args: argparse.Namespace) -> None:
 
     from pydarknet.data.dataset import scan
     from pydarknet.formats.data import read_data
-    from pydarknet.formats.files import atomic_write, find_file
+    from pydarknet.formats.files import atomic_write
     from pydarknet.prepare.anchors import anchors_text, average_iou, find_anchors
 
-    data = read_data(find_file(args.data))
+    data = read_data(args.data)
     dataset = scan(data.require("train"), data.classes, labels_only=True)
     sizes = dataset.boxes[:, 3:] * np.array([args.width, args.height], np.float32)
     anchors = find_anchors(sizes, args.num_of_clusters)

@@ -1,14 +1,11 @@
 """`detector check DATA [CFG]`."""
 
 import argparse
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pydarknet.cli.arguments import Parser
-from pydarknet.errors import DarknetError, DataError
-
-log = logging.getLogger("pydarknet")
+from pydarknet.errors import DarknetError, DataError, log
 
 
 def add_arguments(parser: Parser) -> None:
@@ -21,11 +18,10 @@ def run(args: argparse.Namespace) -> None:
     from pydarknet.data.check import check_lists
     from pydarknet.detection.names import require_same_classes
     from pydarknet.formats.data import read_data, read_names
-    from pydarknet.formats.files import find_file
-    from pydarknet.network.architecture import Architecture
+    from pydarknet.network.architecture import open_architecture
     from pydarknet.training.checks import check_cfg
 
-    data = read_data(find_file(args.data))
+    data = read_data(args.data)
     problems: list[str] = []
     names = architecture = None
     if data.names_file and not data.names_file.exists():
@@ -35,8 +31,7 @@ def run(args: argparse.Namespace) -> None:
             names = read_names(data.names_file)
     if args.cfg:
         with _collected(problems):
-            architecture = Architecture(find_file(args.cfg), args.dialect)
-            architecture.announce()
+            architecture = open_architecture(args.cfg, args.dialect)
             check_cfg(architecture)
     with _collected(problems):
         require_same_classes(architecture, data, names)

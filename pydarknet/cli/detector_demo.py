@@ -1,7 +1,6 @@
 """`detector demo DATA CFG WEIGHTS [VIDEO]`."""
 
 import argparse
-import logging
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -9,15 +8,13 @@ from typing import TYPE_CHECKING
 
 from pydarknet.cli import detect
 from pydarknet.cli.arguments import Parser, at_least
-from pydarknet.errors import DataError
+from pydarknet.errors import DataError, log
 
 if TYPE_CHECKING:
     import numpy as np
 
     from pydarknet.detection.find import Detection
     from pydarknet.detection.video import Recording, Video
-
-log = logging.getLogger("pydarknet")
 
 
 def add_arguments(parser: Parser) -> None:
@@ -37,9 +34,8 @@ def run(args: argparse.Namespace) -> None:
     from pydarknet.detection.inputs import write_behind
     from pydarknet.detection.video import Video
     from pydarknet.formats.data import read_data
-    from pydarknet.formats.files import find_file
 
-    network, names = load_detector(args, read_data(find_file(args.data)))
+    network, names = load_detector(args, read_data(args.data))
     thresh, letterbox = detect.thresh_and_letterbox(args, network)
     with ExitStack() as stack:  # on Ctrl-C too, the frames so far are written and the video is closed
         video = stack.enter_context(closing(Video(args.video or args.camera)))

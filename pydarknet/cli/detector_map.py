@@ -1,17 +1,15 @@
 """`detector map DATA CFG WEIGHTS`. The lines are the AlexeyAB fork's, so that its log parsers work."""
 
 import argparse
-import logging
 from typing import TYPE_CHECKING
 
 from pydarknet.cli.arguments import Parser, at_least, fraction, require_extra
 from pydarknet.cli.console import progress_bar
+from pydarknet.errors import log
 
 if TYPE_CHECKING:
     from pydarknet.data.dataset import Dataset
     from pydarknet.detection.evaluate import Evaluation
-
-log = logging.getLogger("pydarknet")
 
 
 def add_arguments(parser: Parser) -> None:
@@ -33,11 +31,11 @@ def run(args: argparse.Namespace) -> None:
     from pydarknet.cli.loading import load_detector
     from pydarknet.detection.evaluate import evaluate, scan_validation
     from pydarknet.formats.data import read_data
-    from pydarknet.formats.files import find_file, make_folder
+    from pydarknet.formats.files import make_folder
 
     if args.coco:
         require_extra("coco", module="faster_coco_eval", purpose="-coco")
-    data = read_data(find_file(args.data))
+    data = read_data(args.data)
     data.require("valid")
     network, names = load_detector(args, data)
     dataset, difficult = scan_validation(data, len(names))

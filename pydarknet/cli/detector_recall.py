@@ -16,9 +16,8 @@ def run(args: argparse.Namespace) -> None:
     from pydarknet.data.dataset import scan
     from pydarknet.detection.recall import tally_recall
     from pydarknet.formats.data import read_data
-    from pydarknet.formats.files import find_file
 
-    data = read_data(find_file(args.data))
+    data = read_data(args.data)
     valid = data.require("valid")
     network, names = load_detector(args, data)
     for tally in tally_recall(network, scan(valid, len(names)), args.letter_box):  # both Cs stretch here

@@ -13,6 +13,5 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from pydarknet.formats.data import read_data
-    from pydarknet.formats.files import find_file
 
-    return detect.run(args, read_data(find_file(args.data)))
+    return detect.run(args, read_data(args.data))

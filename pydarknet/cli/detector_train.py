@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from pydarknet.cli import mpiexec
 from pydarknet.cli.arguments import Parser, at_least, fraction
 from pydarknet.cli.console import progress_bar
-from pydarknet.errors import DarknetError
+from pydarknet.errors import DarknetError, log
 
 if TYPE_CHECKING:
     from pydarknet.training.loop import Report
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from pydarknet.training.run import Run
     from pydarknet.training.validation import Validation
 
-log = logging.getLogger("pydarknet")
 
 # The checkpoint knows its seed, and resuming it with -clear would start over.
 NOT_FOR_RESUMING = ("clear", "seed")
@@ -73,7 +72,7 @@ def _open_and_train(args: argparse.Namespace, ranks: "Ranks") -> None:
     from pydarknet.training.samples import save_samples
     from pydarknet.training.validation import Validating
 
-    data, cfg = read_data(find_file(args.data)), find_file(args.cfg)
+    data, cfg = read_data(args.data), find_file(args.cfg)
     names = "clear", "seed", "dialect", "device", "threads", "precision", "gpus"
     options = {name: getattr(args, name) for name in names}
     validating = Validating(args.mAP_epochs, args.iou_thresh) if args.map else None

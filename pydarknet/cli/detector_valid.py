@@ -1,21 +1,18 @@
 """`detector valid DATA CFG WEIGHTS`."""
 
 import argparse
-import logging
 import time
 from typing import TYPE_CHECKING
 
 from pydarknet.cli.arguments import Parser
 from pydarknet.cli.console import progress_bar
-from pydarknet.errors import DataError
+from pydarknet.errors import DataError, log
 
 if TYPE_CHECKING:
     from pathlib import Path
 
     from pydarknet.detection.results import Findings
     from pydarknet.network.network import Network
-
-log = logging.getLogger("pydarknet")
 
 
 def add_arguments(parser: Parser) -> None:
@@ -29,9 +26,9 @@ def run(args: argparse.Namespace) -> None:
     from pydarknet.cli.loading import load_detector
     from pydarknet.detection.results import DEFAULT_NAMES, write_results
     from pydarknet.formats.data import read_data, read_list
-    from pydarknet.formats.files import find_file, make_folder
+    from pydarknet.formats.files import make_folder
 
-    data = read_data(find_file(args.data))
+    data = read_data(args.data)
     kind = data.section.choice("eval", DEFAULT_NAMES, "voc")
     paths = read_list(data.require("valid"))  # a test set has no labels
     network, names = load_detector(args, data)

@@ -2,19 +2,17 @@
 
 import argparse
 import json
-import logging
 import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydarknet.cli.arguments import Parser, at_least, fraction
-from pydarknet.errors import DataError
+from pydarknet.errors import DataError, log
 
 if TYPE_CHECKING:
     from pydarknet.network.architecture import Architecture
     from pydarknet.network.parameters import Parameters
 
-log = logging.getLogger("pydarknet")
 
 BATCH_NORM = {
     "rolling": "the weights' rolling statistics, as in detection",
@@ -57,9 +55,8 @@ def ratio(text: str) -> float:
 def run(args: argparse.Namespace) -> None:
     from pydarknet.detection.names import class_names
     from pydarknet.formats.data import read_data
-    from pydarknet.formats.files import find_file
     from pydarknet.loss.yolov5 import ANCHOR_T
-    from pydarknet.network.architecture import Architecture
+    from pydarknet.network.architecture import open_architecture
     from pydarknet.network.network import Network
     from pydarknet.network.parameters import Parameters
     from pydarknet.study.explain import explain
@@ -70,9 +67,8 @@ def run(args: argparse.Namespace) -> None:
     page = Path(args.out if args.out.lower().endswith((".html", ".htm")) else f"{args.out}.html")
     if args.json and (args.json == page or (args.json.is_file() and args.json.suffix.lower() != ".json")):
         raise DataError(f"-json would replace {args.json}; give it a name that ends in .json")
-    data = read_data(find_file(args.data))
-    architecture = Architecture(find_file(args.cfg), args.dialect, args.weights)
-    architecture.announce()
+    data = read_data(args.data)
+    architecture = open_architecture(args.cfg, args.dialect, args.weights)
     names = class_names(architecture, data)
     _override_options(architecture, args)
     width, height = args.width or architecture.settings.width, args.height or architecture.settings.height

@@ -23,12 +23,11 @@ def run(args: argparse.Namespace) -> None:
 
     from pydarknet.detection.names import names_in
     from pydarknet.export.model import to_onnx
-    from pydarknet.formats.files import atomic_write, find_file
-    from pydarknet.network.architecture import Architecture
+    from pydarknet.formats.files import atomic_write
+    from pydarknet.network.architecture import open_architecture
     from pydarknet.network.parameters import Parameters
 
-    architecture = Architecture(find_file(args.cfg), args.dialect, args.weights)
-    architecture.announce()
+    architecture = open_architecture(args.cfg, args.dialect, args.weights)
     parameters = Parameters(architecture)
     parameters.load(args.weights, complete=True)
     model = to_onnx(parameters, names_in(args.names, architecture))

@@ -1,7 +1,6 @@
 """`init FOLDER -from CFG`."""
 
 import argparse
-import logging
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,8 +12,6 @@ if TYPE_CHECKING:
     from pydarknet.data.dataset import Dataset
     from pydarknet.formats.data import DataFile
     from pydarknet.network.architecture import Architecture
-
-log = logging.getLogger("pydarknet")
 
 
 def add_arguments(parser: Parser) -> None:
@@ -35,20 +32,18 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from pydarknet.formats.data import read_data
-    from pydarknet.formats.files import find_file
-    from pydarknet.network.architecture import Architecture
+    from pydarknet.network.architecture import open_architecture
     from pydarknet.prepare.folder import split_folder
     from pydarknet.prepare.generate_cfg import Overrides, generate_cfg
     from pydarknet.prepare.job import write_new
 
-    template = Architecture(find_file(args.cfg), args.dialect)
-    template.announce()
+    template = open_architecture(args.cfg, args.dialect)
     if args.source.is_dir():
         name = args.out or _name_for(args.source)
         pending, dataset = split_folder(args.source, name, args.names, args.valid, args.seed)
         data_path, validates = f"{name}.data", f"{name}_valid.txt" in pending
     else:
-        data = read_data(find_file(args.source))
+        data = read_data(args.source)
         name = args.out or _name_for(data.path.with_suffix(""))
         pending, dataset = {}, _training_set(data)
         data_path, validates = str(data.path), data.valid is not None

@@ -11,10 +11,8 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from pydarknet.formats.files import find_file
-    from pydarknet.network.architecture import Architecture
+    from pydarknet.network.architecture import open_architecture
 
-    architecture = Architecture(find_file(args.cfg), args.dialect)
-    architecture.announce()
+    architecture = open_architecture(args.cfg, args.dialect)
     flops = architecture.flops()
     print(f"Floating Point Operations: {flops}\nFloating Point Operations: {flops / 1e9:.2f} Bn")

@@ -1,13 +1,10 @@
 """`partial CFG WEIGHTS OUT LAYERS`."""
 
 import argparse
-import logging
 from pathlib import Path
 
 from pydarknet.cli.arguments import Parser, at_least
-from pydarknet.errors import CfgError, WeightsError
-
-log = logging.getLogger("pydarknet")
+from pydarknet.errors import CfgError, WeightsError, log
 
 
 def add_arguments(parser: Parser) -> None:
@@ -19,12 +16,10 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from pydarknet.formats.files import find_file
-    from pydarknet.network.architecture import Architecture
+    from pydarknet.network.architecture import open_architecture
     from pydarknet.network.parameters import Parameters
 
-    architecture = Architecture(find_file(args.cfg), args.dialect, args.weights)
-    architecture.announce()
+    architecture = open_architecture(args.cfg, args.dialect, args.weights)
     parameters = Parameters(architecture)
     if args.layers > len(architecture.layers):
         raise CfgError(f"{architecture.path} has {len(architecture.layers)} layers, fewer than {args.layers}")

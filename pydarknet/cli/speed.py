@@ -1,15 +1,13 @@
 """`speed CFG`: the time of each layer, with random weights."""
 
 import argparse
-import logging
 from typing import TYPE_CHECKING
 
 from pydarknet.cli.arguments import Parser, at_least
+from pydarknet.errors import log
 
 if TYPE_CHECKING:
     from pydarknet.study.speed import LayerSpeed
-
-log = logging.getLogger("pydarknet")
 
 
 def add_arguments(parser: Parser) -> None:

@@ -1,19 +1,16 @@
 """`detector check`: the scan of both lists, with every image decoded and every problem reported at once."""
 
 import hashlib
-import logging
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 from pydarknet.data.dataset import Dataset, inspect
 from pydarknet.data.validate import EXAMPLES
-from pydarknet.errors import DataError
+from pydarknet.errors import DataError, log
 from pydarknet.formats.data import DataFile
 from pydarknet.formats.files import exists
 from pydarknet.resources import usable_cores
-
-log = logging.getLogger("pydarknet")
 
 CHUNK = 256  # images handed to the threads at a time, so that Ctrl-C is quick
 

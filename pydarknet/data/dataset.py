@@ -1,6 +1,5 @@
 """A list of images with their labels, read and checked before any long work starts."""
 
-import logging
 import threading
 from collections import Counter
 from collections.abc import Sequence
@@ -11,11 +10,9 @@ import numpy as np
 
 from pydarknet.data.images import read_image
 from pydarknet.data.validate import ListValidator
-from pydarknet.errors import DataError
+from pydarknet.errors import DataError, log
 from pydarknet.formats.data import read_list
 from pydarknet.formats.files import StrPath
-
-log = logging.getLogger("pydarknet")
 
 MAX_NAMED = 20  # unreadable images that `scan` names
 MAX_CLASSES_SHOWN = 100

@@ -127,7 +127,7 @@ class ListValidator:
         if ids[0] >= 1 and ids[-1] == self.classes:
             remedy = "They seem to count from 1: subtract 1 from each"
         else:
-            remedy = f"Mend the labels, or set classes={ids[-1] + 1}"
+            remedy = f"Fix the labels, or set classes={ids[-1] + 1}"
         allowed = f"classes={self.classes} allows 0 to {self.classes - 1}"
         return f"Label rows with a class id out of range; {allowed}, and the ids seen are {seen}. {remedy}"
 
@@ -139,9 +139,7 @@ def _content(labels: Labels) -> object:
 def _judge_unlabelled(name: str, folder: Folder, cases: defaultdict[str, Cases]) -> None:
     """No listed image here has a label file. That is more often a misplaced folder than backgrounds."""
     if not exists(name or "."):
-        cases["Image folders that do not exist; mend or remove their lines"].add(
-            f"{name}, for {folder.first}"
-        )
+        cases["Image folders that do not exist; fix or remove their lines"].add(f"{name}, for {folder.first}")
     elif folder.readable and not _holds_labels(name, folder.places):
         tried = " and ".join(
             os.path.join(place, label_name(folder.first.name)) for place in label_folders(name)

@@ -1,7 +1,6 @@
 """Boxes and their labels, drawn on an image."""
 
 import colorsys
-import logging
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
@@ -11,8 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from pydarknet.detection.find import Detection
 from pydarknet.detection.inputs import Source, as_image
-
-log = logging.getLogger("pydarknet")
+from pydarknet.errors import log
 
 GOLDEN_RATIO = 0.618034  # steps of this size round the colour wheel keep near classes apart
 SMALLEST_TEXT = 12  # pixels

@@ -1,6 +1,5 @@
 """Mean average precision, as the AlexeyAB fork's `validate_detector_map` defines it."""
 
-import logging
 import math
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,13 +12,11 @@ from pydarknet.data.dataset import Dataset, scan
 from pydarknet.data.images import fit_truths
 from pydarknet.detection.find import Detections, objects_in
 from pydarknet.detection.inputs import PreparedImage, read_ahead
-from pydarknet.errors import DataError
+from pydarknet.errors import DataError, log
 from pydarknet.formats.data import DataFile
 from pydarknet.jit import compiled
 from pydarknet.loss.boxes import Box, box_iou
 from pydarknet.network.network import Network
-
-log = logging.getLogger("pydarknet")
 
 LOWEST_SCORE = 0.005  # detections above this enter the curves
 

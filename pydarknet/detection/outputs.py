@@ -1,7 +1,6 @@
 """The files that `detect` writes: pictures, the AlexeyAB fork's JSON, and labels."""
 
 import json
-import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,11 +12,9 @@ from pydarknet.data.images import write_image
 from pydarknet.detection.draw import draw_detections
 from pydarknet.detection.find import Detections
 from pydarknet.detection.inputs import write_behind
-from pydarknet.errors import DataError
+from pydarknet.errors import DataError, log
 from pydarknet.formats.files import atomic_write, exists, images_in, make_folder, some_of
 from pydarknet.formats.labels import label_paths, label_row
-
-log = logging.getLogger("pydarknet")
 
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png")
 BOX_KEYS = ("center_x", "center_y", "width", "height")

@@ -1,7 +1,6 @@
 """The result files of `detector valid`, in C's formats: VOC, COCO and ImageNet."""
 
 import json
-import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,9 +9,8 @@ from pathlib import Path
 
 from pydarknet.detection.find import Detections
 from pydarknet.detection.names import COCO_CLASSES
+from pydarknet.errors import log
 from pydarknet.formats.files import atomic_write
-
-log = logging.getLogger("pydarknet")
 
 DEFAULT_NAMES = {"voc": "comp4_det_test_", "coco": "coco_results", "imagenet": "imagenet-detection"}
 UNUSED_COCO_IDS = (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)

@@ -1,6 +1,5 @@
 """Frames from a video or a camera, and frames into a video."""
 
-import logging
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,11 +10,9 @@ import numpy as np
 
 from pydarknet.data.images import require_channels
 from pydarknet.detection.inputs import READ_AHEAD, PreparedImage, prepare
-from pydarknet.errors import DataError
+from pydarknet.errors import DataError, log
 from pydarknet.formats.files import exists, looks_like
 from pydarknet.network.settings import Settings
-
-log = logging.getLogger("pydarknet")
 
 CODECS = {".mp4": "mp4v", ".mov": "mp4v", ".mkv": "mp4v", ".avi": "DIVX", ".webm": "VP80"}
 USUAL_RATE = 25.0  # frames a second, where the source does not tell

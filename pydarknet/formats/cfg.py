@@ -5,7 +5,6 @@ it can report the keys that nobody read, and where each key stood, so that error
 """
 
 import difflib
-import logging
 import re
 from collections.abc import Collection, Iterator, Mapping
 from functools import cache
@@ -14,10 +13,8 @@ from typing import Any, NamedTuple
 
 import pyparsing as pp
 
-from pydarknet.errors import CfgError, DarknetError
+from pydarknet.errors import CfgError, DarknetError, log
 from pydarknet.formats.files import MIB, StrPath, looks_like, read_lines, wrong_kind
-
-log = logging.getLogger("pydarknet")
 
 MAX_BYTES = 1 * MIB
 MAX_LAYERS = 5000
@@ -56,15 +53,9 @@ class Section:
     def add(self, key: str, value: str, line: int) -> None:
         """Record an option. Of two with one key the first wins, as in C."""
         if key in self.options:
-            first = self.options[key].value
+            used = f"{key}={self.options[key].value}"
             log.warning(
-                "%s: %s=%s is used, and %s=%s on line %d is not",
-                self.where(key),
-                key,
-                first,
-                key,
-                value,
-                line,
+                "%s: %s is used, and %s=%s on line %d is not", self.where(key), used, key, value, line
             )
         else:
             self.options[key] = Option(value, line)

@@ -10,7 +10,16 @@ import pyparsing as pp
 
 from pydarknet.errors import DataError
 from pydarknet.formats.cfg import COMMENT, NAME, Section, parse_lines
-from pydarknet.formats.files import MIB, StrPath, clean_path, exists, looks_like, read_lines, wrong_kind
+from pydarknet.formats.files import (
+    MIB,
+    StrPath,
+    clean_path,
+    exists,
+    find_file,
+    looks_like,
+    read_lines,
+    wrong_kind,
+)
 
 MAX_CLASSES = 100_000
 MAX_NAMES_BYTES = 16 * MIB
@@ -62,7 +71,7 @@ class DataFile:
 
 def read_data(path: StrPath) -> DataFile:
     """Inputs are found by `locate`. Outputs are relative to the working folder."""
-    path = Path(path)
+    path = find_file(path)
     section = DataSection("data", path, 1)
     for number, parts in parse_lines(path, LINE, "a .data file", DataError):
         if parts.get("value"):

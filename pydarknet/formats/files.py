@@ -1,6 +1,5 @@
 """What every format needs: finding a file, decoding its text, telling its kind, and replacing it safely."""
 
-import logging
 import os
 import re
 import stat
@@ -13,9 +12,7 @@ from typing import BinaryIO
 
 import webencodings
 
-from pydarknet.errors import DarknetError
-
-log = logging.getLogger("pydarknet")
+from pydarknet.errors import DarknetError, log
 
 StrPath = str | os.PathLike[str]
 

@@ -96,7 +96,13 @@ class Layer:
         """Send delta on to the inputs, and add to the gradients."""
         raise NotImplementedError
 
-    # For the constructors
+    # For subclasses
+
+    def require_blocks(self, shape: Shape, side: int) -> None:
+        if shape.h % side or shape.w % side:
+            raise self.section.error(
+                f"a map of {shape.w} x {shape.h} does not divide into blocks of {side}", "stride"
+            )
 
     def read_activation(self, default: str) -> Activation:
         kinds = {kind.name.lower(): kind for kind in Activation} | {"revleaky": Activation.LEAKY}
@@ -110,9 +116,8 @@ class Layer:
     def read_strides(self) -> tuple[int, int]:
         """Down, then across."""
         stride = self.section.integer("stride", 1, low=1)
-        return self.section.integer("stride_y", stride, low=1), self.section.integer(
-            "stride_x", stride, low=1
-        )
+        down, across = (self.section.integer(key, stride, low=1) for key in ("stride_y", "stride_x"))
+        return down, across
 
     def read_sources(self, key: str) -> tuple[int, ...]:
         """Layer numbers: counted from the first layer, or back from this one if negative."""

@@ -61,8 +61,9 @@ class Region(Yolo):
         return squared_error(), squared_error(), squared_error(), classes
 
     def activate_output(self, layer: YoloLayer, logits: Any) -> None:
-        """The caller applies a softmax."""
-        self.loss.activate_anchor(0, layer, self.options._replace(softmax=False), logits)
+        self.loss.activate_anchor(
+            0, layer, self.options._replace(softmax=False), logits
+        )  # export adds a softmax
 
     def predict(self, run: Pass, tensors: HeadTensors) -> None:
         images, layer = run.key.images, self.on_device(run, tensors)

@@ -29,10 +29,7 @@ class Reorg(Layer):
 
     def shape(self, *inputs: Shape) -> Shape:
         h, w, _ = inputs[0]
-        if h % self.stride or w % self.stride:
-            raise self.section.error(
-                f"a map of {w} x {h} does not divide into blocks of {self.stride}", "stride"
-            )
+        self.require_blocks(inputs[0], self.stride)
         return Shape(h // self.stride, w // self.stride, self.channels)
 
     def details(self) -> str:

@@ -27,10 +27,7 @@ class Upsample(Layer):
         h, w, c = inputs[0]
         if not self.reverse:
             return Shape(h * self.stride, w * self.stride, c)
-        if h % self.stride or w % self.stride:
-            raise self.section.error(
-                f"a map of {w} x {h} does not divide into blocks of {self.stride}", "stride"
-            )
+        self.require_blocks(inputs[0], self.stride)
         return Shape(h // self.stride, w // self.stride, c)
 
     def details(self) -> str:

@@ -1,11 +1,11 @@
 """[yolo]: YOLOv3's detection layer. This file reads its options; the loss is in `loss/yolo.py`."""
 
-import logging
 from typing import Any
 
 import numpy as np
 
 from pydarknet.backends.reference import Array
+from pydarknet.errors import log
 from pydarknet.formats.cfg import Section
 from pydarknet.layers.base import Context
 from pydarknet.layers.detection_head import DetectionHead, HeadTensors
@@ -14,12 +14,11 @@ from pydarknet.loss import yolo
 from pydarknet.loss.boxes import Box
 from pydarknet.loss.objectives import Objective, cross_entropy, squared_error
 
-log = logging.getLogger("pydarknet")
-
 
 class Yolo(DetectionHead):
     name = "yolo"
     loss: Any = yolo  # the module
+    loss_arguments: tuple[Any, ...] = ()  # what its functions take after the layer
     loss_options: tuple[str, ...] = ("ignore_thresh", "truth_thresh")
     cost_is = "the sum of squared deltas"  # these three are for `explain`
     last_owns_box = True  # of several truths in one slot. Otherwise their deltas add up
@@ -57,7 +56,7 @@ class Yolo(DetectionHead):
     def activate_output(self, layer: yolo.YoloLayer, logits: Any) -> None:
         """Fill one anchor's output, as plain Python."""
         for plane in range(5 + layer.classes):
-            self.loss.activate_plane(plane, layer, logits)
+            self.loss.activate_plane(plane, layer, *self.loss_arguments, logits)
 
     def predict(self, run: Pass, tensors: HeadTensors) -> None:
         images, planes, _, _ = tensors.output.shape
@@ -81,7 +80,7 @@ class Yolo(DetectionHead):
 
     def get_box(self, layer: yolo.YoloLayer, location: int) -> Box:
         """What a slot of the first image predicts."""
-        return self.loss.get_yolo_box(layer, 0, location)
+        return self.loss.get_yolo_box(layer, *self.loss_arguments, 0, location)
 
     def on_device(self, run: Pass, tensors: HeadTensors) -> yolo.YoloLayer:
         _, _, h, w = tensors.output.shape

@@ -1,7 +1,6 @@
 """[yolo] as the AlexeyAB fork reads it. This file reads its options; the loss is in `loss/yolov4.py`."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -11,9 +10,7 @@ from pydarknet.layers.detection_head import HeadTensors
 from pydarknet.layers.passes import Pass
 from pydarknet.layers.yolo import Yolo
 from pydarknet.loss import overlaps, yolov4
-from pydarknet.loss.boxes import Box
 from pydarknet.loss.objectives import Objective, cross_entropy, squared_error
-from pydarknet.loss.yolo import YoloLayer
 
 OVERLAPS = {"iou": overlaps.IOU, "giou": overlaps.GIOU, "diou": overlaps.DIOU, "ciou": overlaps.CIOU}
 BOX_LOSSES = {"mse": yolov4.MSE, **OVERLAPS}
@@ -49,6 +46,7 @@ class YoloV4(Yolo):
             self.options = self.options._replace(cls_normalizer=1.0)
         else:
             self.options.multipliers[:] = np.minimum(counters.max() / counters, max_delta)
+        self.loss_arguments = (self.options,)
         if self.options.iou_loss != yolov4.MSE:
             self.box_loss = "normalizer · (1 − iou_loss), which the fork's deltas follow only roughly"
             if self.options.show_details:
@@ -71,16 +69,9 @@ class YoloV4(Yolo):
             )
         return np.maximum(counters, 1)
 
-    def get_box(self, layer: YoloLayer, location: int) -> Box:
-        return self.loss.get_box(layer, self.options, 0, location)
-
     def objectives(self) -> tuple[Objective, Objective, Objective, Objective]:
         term = squared_error if self.options.new_coords else cross_entropy
         return term(self.options.scale_x_y), squared_error(), term(), term()
-
-    def activate_output(self, layer: YoloLayer, logits: Any) -> None:
-        for plane in range(5 + layer.classes):
-            self.loss.activate_plane(plane, layer, self.options, logits)
 
     def predict(self, run: Pass, tensors: HeadTensors) -> None:
         images, planes, _, _ = tensors.output.shape

@@ -10,8 +10,6 @@ from pydarknet.layers.detection_head import HeadTensors, detection_heads
 from pydarknet.layers.passes import Pass, Shape
 from pydarknet.layers.yolo import Yolo
 from pydarknet.loss import yolov5
-from pydarknet.loss.boxes import Box
-from pydarknet.loss.yolo import YoloLayer
 
 # The weight of each scale's objectness, finest grid first. Further scales take the last.
 BALANCE_OF_THREE = (4.0, 1.0, 0.4)
@@ -33,9 +31,6 @@ class YoloV5(Yolo):
 
     def details(self) -> str:
         return f"{self.classes} classes, yolov5"
-
-    def get_box(self, layer: YoloLayer, location: int) -> Box:
-        return self.loss.get_box(layer, 0, location)
 
     def predict(self, run: Pass, tensors: HeadTensors) -> None:
         images, planes, _, _ = tensors.output.shape

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from pydarknet.activations import logistic
 from pydarknet.jit import Floats, Ints, exp, prange, scalar
+from pydarknet.loss import yolo
 from pydarknet.loss.boxes import Box, Truths, best_truth, box_iou, truth_box, truth_class
 from pydarknet.loss.record import record_factor
 from pydarknet.loss.report import BACKGROUND, IGNORED, Report
@@ -27,16 +28,9 @@ from pydarknet.loss.yolo import (
     X,
     Y,
     YoloLayer,
-    begin_report,
-    best_anchor,
-    delta_yolo_box,
     entry_index,
     get_yolo_box,
-    is_taken,
-    log_responsible,
     set_delta,
-    slot_under,
-    sum_squared_deltas,
 )
 
 PRIOR_IMAGES = 12800  # until so many are seen, every box is drawn to its anchor, in the middle of its cell
@@ -100,7 +94,7 @@ def best_prediction(l: YoloLayer, b: int, truth: Box) -> int:
     """Without bias_match, a truth goes to the anchor of its cell that *predicts* the closest shape."""
     best_iou, best = 0.0, 0
     for n in range(l.n):
-        box = get_yolo_box(l, b, slot_under(l, truth, n))
+        box = get_yolo_box(l, b, yolo.slot_under(l, truth, n))
         iou = box_iou(Box(0.0, 0.0, box.w, box.h), Box(0.0, 0.0, truth.w, truth.h))
         if iou > best_iou:
             best_iou, best = iou, n
@@ -111,12 +105,12 @@ def best_prediction(l: YoloLayer, b: int, truth: Box) -> int:
 def assign_truth(l: YoloLayer, o: Options, b: int, truths: Truths, t: int, report: Report) -> None:
     """The last truth in a slot owns it. Only without softmax do earlier ones keep their classes."""
     truth, true_class = truth_box(truths, b, t), truth_class(truths, b, t)
-    location = slot_under(
-        l, truth, best_anchor(l, truth) if o.bias_match != 0 else best_prediction(l, b, truth)
+    location = yolo.slot_under(
+        l, truth, yolo.best_anchor(l, truth) if o.bias_match != 0 else best_prediction(l, b, truth)
     )
     prediction = get_yolo_box(l, b, location)
 
-    delta_yolo_box(l, b, location, truth)
+    yolo.delta_yolo_box(l, b, location, truth)
     weight = o.coord_scale / (2 - truth.w * truth.h) if o.early != 0 else o.coord_scale
     for entry in range(OBJECTNESS):
         l.delta[entry_index(l, b, location, entry)] *= weight
@@ -125,11 +119,11 @@ def assign_truth(l: YoloLayer, o: Options, b: int, truths: Truths, t: int, repor
     target = box_iou(prediction, truth) if o.rescore != 0 else 1.0
     set_delta(l, entry_index(l, b, location, OBJECTNESS), target, o.object_scale)
 
-    keeps_others = o.softmax == 0 and is_taken(l, b, location)
+    keeps_others = o.softmax == 0 and yolo.is_taken(l, b, location)
     for k in range(l.classes):
         if k == true_class or not keeps_others:
             set_delta(l, entry_index(l, b, location, FIRST_CLASS + k), int(k == true_class), o.class_scale)
-    log_responsible(report, l, b, location, prediction, truths, t)
+    yolo.log_responsible(report, l, b, location, prediction, truths, t)
 
 
 @scalar
@@ -144,7 +138,7 @@ def forward_region_layer(
     b: int, l: YoloLayer, o: Options, seen: Ints, truths: Truths, report: Report
 ) -> None:
     """Write delta and the cost for image b."""
-    begin_report(report, l, b)
+    yolo.begin_report(report, l, b)
     slots = l.n * l.h * l.w
     first, end = entry_index(l, b, 0, 0), entry_index(l, b + 1, 0, 0)
     for index in prange(first, end):
@@ -158,7 +152,7 @@ def forward_region_layer(
     if o.early != 0:
         for index in prange(first, end):
             l.delta[index] *= derivative(l, index)
-    report.costs[b] = sum_squared_deltas(l, first, end, 1.0)
+    report.costs[b] = yolo.sum_squared_deltas(l, first, end, 1.0)
 
 
 @scalar

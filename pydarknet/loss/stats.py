@@ -51,27 +51,9 @@ class Stats:
             f".5R: {self.recall50:f}, .75R: {self.recall75:f},  count: {self.count}"
         )
 
-    @property
-    def avg_iou(self) -> float:
-        return self.iou / max(self.count, 1)
-
-    @property
-    def avg_class(self) -> float:
-        return self.class_probability / max(self.count, 1)
-
-    @property
-    def avg_obj(self) -> float:
-        return self.objectness / max(self.count, 1)
-
-    @property
-    def avg_no_obj(self) -> float:
-        """Despite its name, C's mean is over every slot, responsible ones included."""
-        return self.any_objectness / self.slots
-
-    @property
-    def recall50(self) -> float:
-        return self.above_50 / max(self.count, 1)
-
-    @property
-    def recall75(self) -> float:
-        return self.above_75 / max(self.count, 1)
+    avg_iou = property(lambda self: self.iou / max(self.count, 1))
+    avg_class = property(lambda self: self.class_probability / max(self.count, 1))
+    avg_obj = property(lambda self: self.objectness / max(self.count, 1))
+    avg_no_obj = property(lambda self: self.any_objectness / self.slots)  # as in C, over every slot
+    recall50 = property(lambda self: self.above_50 / max(self.count, 1))
+    recall75 = property(lambda self: self.above_75 / max(self.count, 1))

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from pydarknet.activations import logistic
 from pydarknet.jit import Floats, exp, log, prange, scalar, scalar_out_of_line, sqrt
+from pydarknet.loss import yolo
 from pydarknet.loss.boxes import Box, Truths, best_truth, truth_box, truth_class
 from pydarknet.loss.overlaps import GIOU, IOU, box_gradient, overlap_of
 from pydarknet.loss.record import (
@@ -26,25 +27,7 @@ from pydarknet.loss.record import (
     record_term,
 )
 from pydarknet.loss.report import BACKGROUND, IGNORED, MATCH_FIELDS, PROMOTED, Report
-from pydarknet.loss.yolo import (
-    FIRST_CLASS,
-    OBJECTNESS,
-    H,
-    W,
-    X,
-    Y,
-    YoloLayer,
-    begin_report,
-    best_anchor,
-    entry_index,
-    get_yolo_box,
-    is_taken,
-    log_responsible,
-    set_delta,
-    slot_under,
-    split_location,
-    sum_squared_deltas,
-)
+from pydarknet.loss.yolo import FIRST_CLASS, OBJECTNESS, H, W, X, Y, YoloLayer, entry_index, set_delta
 
 MSE = -1  # `iou_loss` is this, or a kind of overlap
 CONFIDENT = 0.25  # a slot is ignored only if some class output is above this
@@ -79,12 +62,12 @@ def activate_plane(plane: int, l: YoloLayer, o: Options, logits: Floats) -> None
 
 
 @scalar
-def get_box(l: YoloLayer, o: Options, b: int, location: int) -> Box:
+def get_yolo_box(l: YoloLayer, o: Options, b: int, location: int) -> Box:
     """With new_coords a side is (2·output)² anchors, so it ends at 4."""
-    box = get_yolo_box(l, b, location)
+    box = yolo.get_yolo_box(l, b, location)
     if o.new_coords == 0:
         return box
-    anchor, _, _ = split_location(l, location)
+    anchor, _, _ = yolo.split_location(l, location)
     w = 4 * l.output[entry_index(l, b, location, W)] ** 2 * l.biases[2 * anchor] / l.net_w
     h = 4 * l.output[entry_index(l, b, location, H)] ** 2 * l.biases[2 * anchor + 1] / l.net_h
     return Box(box.x, box.y, w, h)
@@ -93,7 +76,7 @@ def get_box(l: YoloLayer, o: Options, b: int, location: int) -> Box:
 @scalar
 def box_targets(l: YoloLayer, o: Options, location: int, truth: Box) -> Box:
     """The outputs that would predict the truth exactly."""
-    anchor, row, column = split_location(l, location)
+    anchor, row, column = yolo.split_location(l, location)
     w, h = truth.w * l.net_w / l.biases[2 * anchor], truth.h * l.net_h / l.biases[2 * anchor + 1]
     if o.new_coords != 0:
         return Box(truth.x * l.w - column, truth.y * l.h - row, sqrt(w) / 2, sqrt(h) / 2)
@@ -120,7 +103,7 @@ def delta_box(l: YoloLayer, o: Options, b: int, location: int, truth: Box, weigh
     if o.iou_loss == MSE:
         return
 
-    box = get_box(l, o, b, location)
+    box = get_yolo_box(l, o, b, location)
     gradient = box_gradient(o.iou_loss, box, truth)
     w_chain = 1.0 if o.new_coords != 0 else exp(l.output[index + W * stride])
     h_chain = 1.0 if o.new_coords != 0 else exp(l.output[index + H * stride])
@@ -136,7 +119,7 @@ def delta_class(l: YoloLayer, o: Options, b: int, location: int, true_class: int
     """Focal loss replaces smoothing and the multipliers, but only for a slot's first truth."""
     first, stride = entry_index(l, b, location, FIRST_CLASS), l.w * l.h
     own, floor = first + true_class * stride, o.label_smooth_eps / 2
-    if is_taken(l, b, location):
+    if yolo.is_taken(l, b, location):
         set_delta(l, own, 1 - floor, o.multipliers[true_class])
     elif o.focal_loss != 0:
         p = l.output[own] + 1e-15
@@ -169,7 +152,7 @@ def names_a_class(l: YoloLayer, b: int, location: int) -> bool:
 @scalar
 def judge_slot(l: YoloLayer, o: Options, b: int, location: int, truths: Truths) -> int:
     """As the original's, but objectness_smooth turns "leave alone" and "1" into targets of IoU and IoU²."""
-    best_iou, best_t = best_truth(get_box(l, o, b, location), truths, b)
+    best_iou, best_t = best_truth(get_yolo_box(l, o, b, location), truths, b)
     index = entry_index(l, b, location, OBJECTNESS)
     if best_iou > l.truth_thresh:
         target = best_iou**2 if o.objectness_smooth != 0 else 1.0
@@ -205,15 +188,15 @@ def assign_truth(l: YoloLayer, o: Options, b: int, truths: Truths, t: int, repor
     is exactly 0. So a responsible slot is pushed *down* until its box overlaps by ignore_thresh.
     """
     truth, true_class = truth_box(truths, b, t), truth_class(truths, b, t)
-    best = best_anchor(l, truth)
+    best = yolo.best_anchor(l, truth)
     for n in range(l.n):
         if l.mask[n] == best or suits(l, o, l.mask[n], truth):
-            location = slot_under(l, truth, n)
+            location = yolo.slot_under(l, truth, n)
             index = entry_index(l, b, location, OBJECTNESS)
             train_slot(l, o, b, location, truths, t)
             if o.objectness_smooth == 0 or l.delta[index] == 0:
                 set_delta(l, index, 1, o.multipliers[true_class] * o.obj_normalizer)
-            log_responsible(report, l, b, location, get_box(l, o, b, location), truths, t)
+            yolo.log_responsible(report, l, b, location, get_yolo_box(l, o, b, location), truths, t)
 
 
 @scalar
@@ -236,7 +219,7 @@ def average_box(l: YoloLayer, b: int, location: int) -> None:
 @scalar
 def forward_yolov4_layer(b: int, l: YoloLayer, o: Options, truths: Truths, report: Report) -> None:
     """Write delta for image b."""
-    begin_report(report, l, b)
+    yolo.begin_report(report, l, b)
     slots = l.n * l.h * l.w
     for index in prange(entry_index(l, b, 0, 0), entry_index(l, b + 1, 0, 0)):
         l.delta[index] = 0
@@ -261,7 +244,7 @@ def write_cost(b: int, l: YoloLayer, o: Options, subdivision: int, truths: Truth
     for n in range(l.n):
         first = entry_index(l, b, n * l.h * l.w, OBJECTNESS if by_iou else X)
         end = entry_index(l, b, (n + 1) * l.h * l.w, X)
-        squares = sum_squared_deltas(l, first, end, o.obj_normalizer if by_iou else 1.0)
+        squares = yolo.sum_squared_deltas(l, first, end, o.obj_normalizer if by_iou else 1.0)
         cost += squares
     if by_iou:
         count = 0
@@ -271,7 +254,7 @@ def write_cost(b: int, l: YoloLayer, o: Options, subdivision: int, truths: Truth
             row = (b * report.capacity + m) * MATCH_FIELDS
             t, location = int(report.matches[row]), int(report.matches[row + 2])
             iou = overlap_of(
-                GIOU if o.iou_loss == GIOU else IOU, get_box(l, o, b, location), truth_box(truths, b, t)
+                GIOU if o.iou_loss == GIOU else IOU, get_yolo_box(l, o, b, location), truth_box(truths, b, t)
             )
             cost += record_term(
                 l.record, entry_index(l, b, location, X), COST, o.iou_normalizer * (1 - iou) / count

@@ -26,24 +26,12 @@ from numpy.typing import ArrayLike
 from pydarknet.activations import logistic
 from pydarknet.errors import DataError
 from pydarknet.jit import Floats, Ints, exp, float32, floor, log, prange, scalar, sqrt
+from pydarknet.loss import yolo
 from pydarknet.loss.boxes import Box, Truths, truth_box, truth_class
 from pydarknet.loss.ciou import complete_iou
 from pydarknet.loss.record import BOX_LOSS, COST, record_added_target, record_target, record_term
 from pydarknet.loss.report import BACKGROUND, Report
-from pydarknet.loss.yolo import (
-    FIRST_CLASS,
-    OBJECTNESS,
-    H,
-    W,
-    X,
-    Y,
-    YoloLayer,
-    begin_report,
-    entry_index,
-    log_responsible,
-    set_delta,
-    split_location,
-)
+from pydarknet.loss.yolo import FIRST_CLASS, OBJECTNESS, H, W, X, Y, YoloLayer, entry_index, set_delta
 
 OWN, LEFT, UP, RIGHT, DOWN = range(5)  # the cells that may take a truth, in YOLOv5's order
 SIDES = 5
@@ -69,9 +57,9 @@ def activate_plane(plane: int, l: YoloLayer, logits: Floats) -> None:
 
 
 @scalar
-def get_box(l: YoloLayer, b: int, location: int) -> Box:
+def get_yolo_box(l: YoloLayer, b: int, location: int) -> Box:
     """The box that a slot of image b predicts, in fractions of the image."""
-    anchor, row, column = split_location(l, location)
+    anchor, row, column = yolo.split_location(l, location)
     index, stride = entry_index(l, b, location, 0), l.w * l.h
     return Box(
         (column + 2 * l.output[index + X * stride] - 0.5) / l.w,
@@ -163,7 +151,7 @@ def in_cells(l: YoloLayer, box: Box) -> Box:
 @scalar
 def delta_box(l: YoloLayer, b: int, location: int, truth: Box, weight: float) -> float:
     """Add the negative gradient of weight·(1 − CIoU) to a slot's box, and return CIoU."""
-    box = in_cells(l, get_box(l, b, location))
+    box = in_cells(l, get_yolo_box(l, b, location))
     ciou = complete_iou(box, in_cells(l, truth), EPS)
     index, stride = entry_index(l, b, location, 0), l.w * l.h
     x, y, w, h = index + X * stride, index + Y * stride, index + W * stride, index + H * stride
@@ -173,7 +161,7 @@ def delta_box(l: YoloLayer, b: int, location: int, truth: Box, weight: float) ->
     l.delta[h] += weight * ciou.by_h * 2 * box.h * (1 - l.output[h])
 
     # No entry has a target of its own. The record shows the outputs that would give the truth.
-    anchor, row, column = split_location(l, location)
+    anchor, row, column = yolo.split_location(l, location)
     record_target(l.record, x, (truth.x * l.w - column + 0.5) / 2, 0)
     record_target(l.record, y, (truth.y * l.h - row + 0.5) / 2, 0)
     record_target(l.record, w, sqrt(truth.w * l.net_w / l.biases[2 * anchor]) / 2, 0)
@@ -220,7 +208,7 @@ def forward_yolov5_layer(
     report: Report,
 ) -> None:
     """Write delta and the cost for image b, after `count_matches` on all `images` of its subdivision."""
-    begin_report(report, l, b)
+    yolo.begin_report(report, l, b)
     slots = l.n * l.h * l.w
     for index in prange(entry_index(l, b, 0, 0), entry_index(l, b + 1, 0, 0)):
         l.delta[index] = 0
@@ -242,7 +230,7 @@ def forward_yolov5_layer(
                 location = matched_slot(l, truth_box(truths, b, t), side, n, anchor_t)
                 if location != NO_MATCH:
                     matched += train_match(l, b, location, logits, each, truths, t)
-                    log_responsible(report, l, b, location, get_box(l, b, location), truths, t)
+                    yolo.log_responsible(report, l, b, location, get_yolo_box(l, b, location), truths, t)
 
     # 3. Objectness, everywhere.
     entropy = 0.0
@@ -294,7 +282,7 @@ def build_targets(
         n = len(shapes)  # all images count as one, whose pixels are cells
         layer = YoloLayer(w, h, n, 0, w, h, n, shapes.reshape(-1), np.arange(n), 0.0, 0.0, None, None)
         matches: Any = np.array(matches_of(layer, rows[:, 2:], anchor_t), np.int64).reshape(-1, 2).T
-        t, (anchor, row, column) = matches[0], map(np.asarray, split_location(layer, matches[1]))
+        t, (anchor, row, column) = matches[0], map(np.asarray, yolo.split_location(layer, matches[1]))
         tbox = rows[t, 2:] * np.array([w, h, w, h], np.float32)
         tbox[:, 0] -= column
         tbox[:, 1] -= row

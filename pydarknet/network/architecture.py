@@ -1,13 +1,13 @@
 """A cfg as a checked list of layers. Nothing here allocates, compiles or opens a device."""
 
-import logging
 import math
 from collections.abc import Mapping
 from pathlib import Path
 
 from pydarknet.dialect import Dialect, choose_dialect
-from pydarknet.errors import CfgError, WeightsError
+from pydarknet.errors import CfgError, WeightsError, log
 from pydarknet.formats.cfg import Section, read_cfg
+from pydarknet.formats.files import StrPath, find_file
 from pydarknet.formats.weights import read_header
 from pydarknet.layers import KINDS
 from pydarknet.layers.base import IMAGE, Context, Layer
@@ -74,7 +74,7 @@ class Architecture:
         return max((layer.index + 1 for layer in self.layers if layer.stops_backward(iteration)), default=0)
 
     def announce(self) -> None:
-        logging.getLogger("pydarknet").info("Dialect: %s (%s)", self.dialect.name, self.dialect_reason)
+        log.info("Dialect: %s (%s)", self.dialect.name, self.dialect_reason)
 
     def describe(self) -> str:
         """A table of the layers, like the one that C prints."""
@@ -89,7 +89,7 @@ class Architecture:
         return "\n".join(lines)
 
     def _read(self, net: Section, *sections: Section) -> None:
-        self.settings = Settings.read(net, self.dialect)
+        self.settings = Settings(net, self.dialect)
         if not sections:
             raise net.error("no layer follows; is the file cut short?")
         self.layers: list[Layer] = []
@@ -167,6 +167,13 @@ class Architecture:
                     f"width={' or '.join(map(str, widths))} and height={' or '.join(map(str, heights))}"
                 )
         return ""
+
+
+def open_architecture(cfg: StrPath, dialect: str = "auto", weights: Path | None = None) -> Architecture:
+    """Find a cfg as the command line does, read it, and log its dialect."""
+    architecture = Architecture(find_file(cfg), dialect, weights)
+    architecture.announce()
+    return architecture
 
 
 def _multiples_around(side: int, step: int) -> list[int]:

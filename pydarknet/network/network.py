@@ -61,7 +61,7 @@ class Network:
     def __init__(
         self,
         architecture: Architecture,
-        parameters: Parameters,
+        parameters: Parameters | DeviceParameters,
         *,
         device: str | Ops = "auto",
         keep: bool = False,
@@ -69,17 +69,14 @@ class Network:
         threads: int | None = None,
         precision: str = "fp32",
     ) -> None:
-        self.architecture, self.settings, self.dialect = (
-            architecture,
-            architecture.settings,
-            architecture.dialect,
-        )
+        if isinstance(parameters, Parameters):
+            ops = device if isinstance(device, Ops) else open_backend(device, threads, precision)
+            parameters = DeviceParameters(parameters, ops)
+        self.architecture, self.heads = architecture, architecture.heads
+        self.settings, self.dialect = architecture.settings, architecture.dialect
         self.layers = [LayerView(self, layer) for layer in architecture.layers]
-        self.heads = architecture.heads
-        self.seen, self.seed = parameters.seen, seed
-        self.ops = device if isinstance(device, Ops) else open_backend(device, threads, precision)
-        self.device = self.ops.description
-        self.device_parameters = DeviceParameters(parameters, self.ops)
+        self.device_parameters, self.seen, self.seed = parameters, parameters.parameters.seen, seed
+        self.ops, self.device = parameters.ops, parameters.ops.description
         self.planner = Planner(architecture, self.ops, self.device_parameters.states, keep)
         self.latest: Plan | None = None  # only with `keep`
         self._lock = threading.RLock()

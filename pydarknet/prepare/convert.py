@@ -1,6 +1,5 @@
 """Annotations in pixels, as the COCO and VOC readers give them, made into Darknet's files."""
 
-import logging
 import math
 import os
 from collections import Counter
@@ -8,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pydarknet.data.images import image_size
-from pydarknet.errors import DataError
+from pydarknet.errors import DataError, log
 from pydarknet.formats.files import exists, some_of
 from pydarknet.formats.labels import label_paths, label_row
 from pydarknet.prepare.job import (
@@ -19,8 +18,6 @@ from pydarknet.prepare.job import (
     lines,
     write_new,
 )
-
-log = logging.getLogger("pydarknet")
 
 SAME_ASPECT = 0.02  # an image that was scaled after labelling has its sides rounded
 

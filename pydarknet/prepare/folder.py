@@ -1,18 +1,15 @@
 """A folder of labelled images, split for training and validation."""
 
-import logging
 from pathlib import Path
 from random import Random
 
 from pydarknet.data.dataset import Dataset, scan
 from pydarknet.detection.names import numbered
-from pydarknet.errors import DataError
+from pydarknet.errors import DataError, log
 from pydarknet.formats.data import read_names
 from pydarknet.formats.files import files_in, images_in, some_of
 from pydarknet.formats.labels import label_folders
 from pydarknet.prepare.job import NAMES_BESIDE_LABELS, PendingFiles, add_job_files
-
-log = logging.getLogger("pydarknet")
 
 
 def split_folder(

@@ -1,6 +1,5 @@
 """Fit a cfg to a data set: classes, filters, anchors, batch and schedule. Other lines stay as they are."""
 
-import logging
 import math
 from dataclasses import dataclass
 
@@ -8,15 +7,13 @@ import numpy as np
 
 from pydarknet.data.dataset import Dataset
 from pydarknet.data.images import image_size, letterbox_size
-from pydarknet.errors import CfgError
+from pydarknet.errors import CfgError, log
 from pydarknet.formats.cfg import Section, edit_cfg
 from pydarknet.layers.detection_head import detection_heads
 from pydarknet.layers.region import Region
 from pydarknet.network.architecture import Architecture
 from pydarknet.network.settings import Settings
 from pydarknet.prepare.anchors import anchors_text, average_iou, find_anchors
-
-log = logging.getLogger("pydarknet")
 
 SMALL_SET = 2000  # images. Fewer than these train in batches of 16, others in batches of 64
 EPOCHS = 100

@@ -1,18 +1,15 @@
 """Pascal VOC's XML: a file for each image, with an `object` for each box."""
 
-import logging
 import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from pydarknet.errors import DataError
+from pydarknet.errors import DataError, log
 from pydarknet.formats.data import read_names
 from pydarknet.formats.files import MIB, clean_path, files_in, images_in, read_lines, some_of
 from pydarknet.prepare.convert import Annotated, Annotations, Object, pixels
-
-log = logging.getLogger("pydarknet")
 
 # The training and validation lists in ImageSets/Main: the first pair that is there is used.
 SPLITS = (("trainval", "test"), ("train", "val"), ("train", "test"))
@@ -62,7 +59,7 @@ def _read_folder(folder: Path) -> dict[Path, Annotated]:
                 objects = [_read_object(element) for element in root.findall("object")]
                 entries[xml] = Annotated(_image_of(xml, root, images), width, height, objects)
         except (ElementTree.ParseError, ValueError, LookupError) as error:
-            raise DataError(f"cannot read {xml} as a VOC annotation: {error}; mend or remove it") from None
+            raise DataError(f"cannot read {xml} as a VOC annotation: {error}; fix or remove it") from None
     if not entries:
         raise DataError(f"{folder} has no VOC annotation: an .xml file with an <annotation> in it")
     return entries

@@ -6,7 +6,6 @@ NAME.earlier-1/                                      files that an earlier run l
 .NAME.lock, .NAME.saving/                            held by a live run; a save in progress
 """
 
-import logging
 import re
 import shutil
 from collections.abc import Iterator, Sequence
@@ -18,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from pydarknet.errors import DarknetError, TrainingError, WeightsError
+from pydarknet.errors import DarknetError, TrainingError, WeightsError, log
 from pydarknet.formats.files import reason, sync_folder
 from pydarknet.formats.weights import read_header, read_weights
 from pydarknet.network.network import Network
@@ -26,8 +25,6 @@ from pydarknet.network.parameters import Parameters
 from pydarknet.training.history import History
 from pydarknet.training.state import EARLIER, SUFFIX, State, state_name, write_state
 from pydarknet.training.step import Diverged
-
-log = logging.getLogger("pydarknet")
 
 FINAL, BEST = "_final.weights", "_best.weights"
 
@@ -98,6 +95,8 @@ class Checkpoints:
         writing, self._writing = self._writing, None
         if writing:
             writing.result()
+
+    close = wait
 
     def raise_if_failed(self) -> None:
         if self._writing and self._writing.done():

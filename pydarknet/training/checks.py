@@ -1,18 +1,14 @@
 """Reasons to refuse a run before its first iteration."""
 
-import logging
-from dataclasses import replace
 from pathlib import Path
 
-from pydarknet.errors import DeviceError, TrainingError
+from pydarknet.errors import DeviceError, TrainingError, log
 from pydarknet.layers.passes import Shape
 from pydarknet.network.architecture import Architecture
 from pydarknet.network.memory import optimizer_bytes, subdivision_bytes
 from pydarknet.network.network import Network
 from pydarknet.network.settings import Settings
 from pydarknet.training.schedule import learning_rate
-
-log = logging.getLogger("pydarknet")
 
 BATCHES_IN_MEMORY = 2  # of images: the one in use, and the one being loaded
 
@@ -37,7 +33,7 @@ def check_iterations_remain(settings: Settings, weights: Path, seen: int) -> Non
     if iteration < settings.max_batches:
         return
     raised = iteration + int(float(f"{max(1, iteration / 5):.0e}"))  # a round fifth more
-    rate = learning_rate(replace(settings, max_batches=raised), iteration + 1)
+    rate = learning_rate(settings.replace(max_batches=raised), iteration + 1)
     raise TrainingError(
         f"{weights} is at iteration {iteration} ({seen} images seen, batch={settings.batch}), and "
         f"{settings.section.where('max_batches')} has max_batches={settings.max_batches}: "

@@ -6,7 +6,6 @@ hours. So a thread of each rank keeps meeting the others, whatever the ranks are
 """
 
 import faulthandler
-import logging
 import threading
 import time
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-log = logging.getLogger("pydarknet")
+from pydarknet.errors import log
 
 # In seconds
 BEAT = 5.0
@@ -47,12 +46,9 @@ def _beat(mpi: Any, world: Any, leaving: threading.Event) -> None:
             everyone_leaves[0] = leaving.wait(BEAT)
             _finish(world.Iallreduce(mpi.IN_PLACE, everyone_leaves, mpi.MIN))
     except (TimeoutError, mpi.Exception) as error:
+        remedy = "check the machines and their network, and resume from the last checkpoint"
         log.error(
-            "process %d of %d has lost touch with another (%s); check the machines and their network, "
-            "and resume from the last checkpoint",
-            world.rank,
-            world.size,
-            error,
+            "process %d of %d has lost touch with another (%s); %s", world.rank, world.size, error, remedy
         )
         faulthandler.dump_traceback_later(BEAT, exit=True)  # Abort hangs if mpiexec is out of reach
         mpi.COMM_WORLD.Abort(1)

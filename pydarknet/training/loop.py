@@ -1,28 +1,23 @@
 """The training loop: C's `train_detector`."""
 
-import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import Any, cast
 
 from pydarknet.backends.reference import Ops
 from pydarknet.data.loader import Loader
 from pydarknet.data.placement import Augmenter
 from pydarknet.dialect import Dialect
+from pydarknet.errors import log
 from pydarknet.training.checkpoints import BEST, FINAL
 from pydarknet.training.interrupts import Interrupts
 from pydarknet.training.records import Records
 from pydarknet.training.run import Run
 from pydarknet.training.step import Step, commit_step
 from pydarknet.training.validation import Validation
-
-if TYPE_CHECKING:
-    from pydarknet.backends.cuda.arrays import CupyOps
-
-log = logging.getLogger("pydarknet")
 
 BACKUP_EVERY = 100  # iterations
 BACKUP_SECONDS = 600  # 100 iterations can take an hour on a CPU
@@ -50,7 +45,12 @@ def train(run: Run, callback: Callable[[Report], object] = lambda report: None) 
     """
     network, ranks, interrupts = run.network, run.ranks, Interrupts()
     saver, subdivisions = _Saver(run), ranks.subdivisions(network.settings)
-    with interrupts, saver, Records(run) as records, open_loader(run, subdivisions) as loader:
+    with (
+        interrupts,
+        closing(run.checkpoints),
+        Records(run) as records,
+        open_loader(run, subdivisions) as loader,
+    ):
         while network.iteration < network.settings.max_batches:
             started = time.perf_counter()
             # Accumulating commits nothing, so a signal need not wait for the end of a long iteration.
@@ -121,22 +121,16 @@ def _augmenter(ops: Ops) -> Augmenter:
         return Augmenter()
     from pydarknet.data.gpu_augmenter import GpuAugmenter  # which loads the GPU backend
 
-    return GpuAugmenter(cast("CupyOps", ops))
+    return GpuAugmenter(cast(Any, ops))
 
 
 class _Saver:
-    """Decides when to save. Its `with` block ends once all is on the disk."""
+    """Decides when to save."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
         self.saved_iteration = run.network.iteration
         self.saved_at = time.monotonic()
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *_: object) -> None:
-        self.run.checkpoints.wait()
 
     def save_if_due(self, iteration_seconds: float) -> None:
         """The final weights go first: a backup that has reached max_batches cannot be resumed to get them."""

@@ -7,25 +7,22 @@ Ranks meet in `_exchange`, where each tells the others either its news or why it
 error or a signal in any of them stops all at the same iteration, and the leader can still save.
 """
 
-import logging
 import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from pydarknet.backends.cuda import count_gpus
 from pydarknet.backends.reference import Array, Ops
-from pydarknet.errors import DarknetError, DeviceError, TrainingError
+from pydarknet.errors import DarknetError, DeviceError, TrainingError, log
 from pydarknet.network.settings import Settings
 from pydarknet.resources import allowed_cores, usable_cores
 from pydarknet.training.heartbeat import heartbeat
 from pydarknet.training.interrupts import Interrupted
 from pydarknet.training.step import Diverged
-
-log = logging.getLogger("pydarknet")
 
 T = TypeVar("T")
 
@@ -64,15 +61,13 @@ class Ranks:
         """A function that replaces each array with its sum over the ranks, unless there is only one."""
         return None
 
-    @contextmanager
-    def together(self) -> Iterator[None]:
+    def together(self) -> AbstractContextManager[None]:
         """A rank that fails in this block makes the others fail, at their next `gather` or at its end."""
-        yield
+        return nullcontext()
 
-    @contextmanager
-    def updating(self) -> Iterator[None]:
+    def updating(self) -> AbstractContextManager[None]:
         """Around an update, when the others wait for sums and cannot be told of a failure."""
-        yield
+        return nullcontext()
 
 
 ALONE = Ranks()

@@ -3,7 +3,6 @@
 Both are made from the history in the checkpoints, so a resumed run continues them.
 """
 
-import logging
 import math
 import time
 from collections.abc import Iterable, Iterator
@@ -12,11 +11,9 @@ from itertools import count
 from pathlib import Path
 from typing import Self
 
-from pydarknet.errors import DarknetError
+from pydarknet.errors import DarknetError, log
 from pydarknet.formats.files import atomic_write
 from pydarknet.training.run import Run
-
-log = logging.getLogger("pydarknet")
 
 COLUMNS = ("iteration", "loss", "average", "rate", "valid_loss", "mAP")
 CHART_SECONDS = 60

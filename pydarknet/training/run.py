@@ -1,6 +1,5 @@
 """From a user's files to a run that is ready for its first iteration."""
 
-import logging
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pydarknet.data.dataset import Dataset
-from pydarknet.errors import DarknetError, TrainingError, WeightsError
+from pydarknet.errors import DarknetError, TrainingError, WeightsError, log
 from pydarknet.formats.data import DataFile
 from pydarknet.formats.weights import read_header
 from pydarknet.network.architecture import Architecture
@@ -23,8 +22,6 @@ from pydarknet.training.schedule import Sizes, training_sizes
 from pydarknet.training.state import WITHOUT_STATE, State, digest, find_state, read_state
 from pydarknet.training.task import Task
 from pydarknet.training.validation import Validating, Validator
-
-log = logging.getLogger("pydarknet")
 
 
 @dataclass(frozen=True)

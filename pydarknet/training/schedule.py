@@ -3,17 +3,14 @@
 Both are pure functions of (seed, iteration), so a resumed run repeats an unbroken one.
 """
 
-import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
 
-from pydarknet.errors import CfgError
+from pydarknet.errors import CfgError, log
 from pydarknet.network.architecture import Architecture
 from pydarknet.network.settings import Settings
-
-log = logging.getLogger("pydarknet")
 
 # The factor on `learning_rate` at iteration n, once burn-in is over.
 POLICIES: dict[str, Callable[[Settings, int, int], float]] = {

@@ -1,14 +1,12 @@
 """`-map`: mAP and loss on the validation images, every few epochs, as the AlexeyAB fork does."""
 
-import logging
 import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from pydarknet.errors import log
 from pydarknet.network.network import Network
 from pydarknet.training.task import Measure, Task
-
-log = logging.getLogger("pydarknet")
 
 ROUND = 100  # iterations. The interval is a multiple of this, so that a backup holds each result
 

@@ -10,7 +10,7 @@ import pytest
 from jobs import CFG, DATA, FINAL, TRAIN, edit
 
 from pydarknet.data.images import fit_image, read_image
-from pydarknet.detection import pictures
+from pydarknet.detection import inputs
 from pydarknet.dialect import DIALECTS, PJREDDIE
 from pydarknet.formats.weights import read_weights
 
@@ -83,7 +83,7 @@ def test_map_on_letterboxed_bccd_is_the_forks(job, cli):
 
 
 def test_the_mended_last_row_of_detection_scores_less_on_bccd(job, cli, monkeypatch):
-    monkeypatch.setattr(pictures, "fit_image", lambda *arguments, dark_row: fit_image(*arguments))
+    monkeypatch.setattr(inputs, "fit_image", lambda *arguments, dark_row: fit_image(*arguments))
     assert bccd_map(cli) == pytest.approx(77.70, abs=0.3)
 
 
@@ -94,7 +94,7 @@ def test_only_map_keeps_the_dark_last_row_of_c(trained, cli, monkeypatch):
         asked.append(dark_row)
         fit_image(*arguments, dark_row=dark_row)
 
-    monkeypatch.setattr(pictures, "fit_image", spy)
+    monkeypatch.setattr(inputs, "fit_image", spy)
     cli("detect", CFG, FINAL, IMAGE)
     cli("detector", "map", DATA, CFG, FINAL)
     assert asked == [False, *[True] * 4]

@@ -28,7 +28,7 @@ def test_a_head_trains_detects_is_measured_and_is_explained(job, cli, name):
     for words, expected in [
         (("detector", "test", DATA, CFG, FINAL, image, "-thresh", 0.01), r"\w+: \d+%"),
         (("detector", "map", DATA, CFG, FINAL), "mean average precision"),
-        (("explain", DATA, CFG, FINAL, image), "descended"),
+        (("explain", DATA, CFG, FINAL, image), "objective"),
     ]:
         result = cli(*words)
         assert result.status == 0

@@ -76,7 +76,7 @@ def test_a_failure_in_a_thread_reaches_the_consumer_and_the_threads_end(dataset,
     def fail(*arguments):
         raise MemoryError("in a thread")
 
-    monkeypatch.setattr(loader.Augmenter, "paint", fail)
+    monkeypatch.setattr(loader.Augmenter, "render", fail)
     with pytest.raises(MemoryError, match="in a thread"):
         load(dataset)
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("loader")]

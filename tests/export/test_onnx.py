@@ -18,7 +18,6 @@ from pydarknet.network.parameters import Parameters
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
-from pydarknet.export.heads import ACTIVATORS  # noqa: E402
 from pydarknet.export.layers import EXPORTERS  # noqa: E402
 from pydarknet.export.model import to_onnx  # noqa: E402
 
@@ -91,16 +90,12 @@ def check(parameters, images, runtime):
         np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-5, strict=True)
 
 
-def test_every_registered_layer_and_head_has_an_exporter():
-    kinds = {*KINDS.values(), *YOLO_LOSSES.values()} - {read_yolo}
-    assert kinds == {*EXPORTERS, *ACTIVATORS}
-
-
-def test_the_nets_below_use_every_exporter(tmp_path):
+def test_the_nets_below_use_every_kind_of_layer_and_head(tmp_path):
     used = {
         type(layer) for text in NETS.values() for layer in parameters_of(text, tmp_path).architecture.layers
     }
-    assert used == {*EXPORTERS, *ACTIVATORS}
+    assert used == {*KINDS.values(), *YOLO_LOSSES.values()} - {read_yolo}
+    assert used >= set(EXPORTERS)
 
 
 @pytest.mark.parametrize("name", NETS)

@@ -45,7 +45,7 @@ def test_every_spelling_gives_the_same_box(read, row):
 
 
 @pytest.mark.parametrize(
-    ("row", "boxes", "remark"),
+    ("row", "boxes", "warning"),
     [
         ("1 .25 .5 .75 .25 .5 1", [(1, 0.5, 0.625, 0.5, 0.75)], LabelWarning.POLYGON),
         ("1 .875 .125 .5 .5", [(1, 0.8125, 0.1875, 0.375, 0.375)], LabelWarning.CLIPPED),
@@ -59,7 +59,7 @@ def test_odd_rows_are_mended_and_counted(read, row, boxes, warning):
 
 
 @pytest.mark.parametrize(
-    ("row", "fault"),
+    ("row", "error"),
     [
         ("0 320 240 50 60", LabelError.PIXELS),
         ("0 10 10 90 10 50 80", LabelError.PIXELS),

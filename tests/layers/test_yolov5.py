@@ -13,7 +13,7 @@ from pydarknet.network.architecture import Architecture
 def gains(cfg, width, height):
     net = Architecture(cfg)
     shapes = net.shapes(width, height)
-    return np.array([head.gains_among(net.layers, shapes, Shape(height, width, 3)) for head in net.heads])
+    return np.array([head.gains_among(shapes, Shape(height, width, 3)) for head in net.heads])
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
+from checks import worst
 
 import pydarknet
 from pydarknet.backends import open_backend
@@ -65,4 +66,4 @@ def test_every_layer_is_within_1e_4_of_the_fork(cfg, fork):
         case.change(width=96, height=64)
         report = Comparison(checks=compare_inference(case, fork, generated_picture(case))[0])
     assert report.first_departure is None
-    assert max(report.worst(LAYERS, "chained"), report.worst(FUSED, "error")) <= 1e-4
+    assert max(worst(report, LAYERS, "chained"), worst(report, FUSED, "error")) <= 1e-4

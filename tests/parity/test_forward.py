@@ -4,6 +4,7 @@ from tempfile import TemporaryDirectory
 import nets
 import numpy as np
 import pytest
+from checks import table, worst
 
 from pydarknet.backends import open_backend
 from pydarknet.backends.reference import Ops
@@ -21,10 +22,10 @@ SEEDS = range(6)
 def assert_forward_agrees(case, checks):
     report = Comparison(checks=checks)
     assert report.first_departure is None
-    assert [check.layer for check in report.table(LAYERS)] == list(range(len(case.layers)))
-    assert report.worst(LAYERS, "alone") <= 1e-4
-    assert report.worst(LAYERS, "chained") <= 1e-4
-    assert report.worst(FUSED, "error") <= 1e-4
+    assert [check.layer for check in table(report, LAYERS)] == list(range(len(case.layers)))
+    assert worst(report, LAYERS, "alone") <= 1e-4
+    assert worst(report, LAYERS, "chained") <= 1e-4
+    assert worst(report, FUSED, "error") <= 1e-4
 
 
 @pytest.mark.parametrize(

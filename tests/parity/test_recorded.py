@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pydarknet.study.crosscheck.dumps import compare_dump, dump_input, read_dump
-from pydarknet.study.crosscheck.report import Report, relative_error
+from pydarknet.study.crosscheck.report import Comparison, relative_error
 from pydarknet.study.crosscheck.training import change_error, our_parameters
 from pydarknet.training.step import commit_step
 
@@ -16,7 +16,7 @@ RECORDED = Path(__file__).parent / "recorded"
 def test_every_layer_gives_what_c_gave(make_case):
     case = make_case(RECORDED / "varied.cfg", RECORDED / "varied.weights")
     dump = read_dump(RECORDED / "varied.npz")
-    report = Report(checks=compare_dump(case, dump, dump_input(case, dump)))
+    report = Comparison(checks=compare_dump(case, dump, dump_input(case, dump)))
     assert len(dump.outputs) == len(case.layers)
     assert report.first_departure is None
 

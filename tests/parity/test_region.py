@@ -3,6 +3,7 @@
 import nets
 import numpy as np
 import pytest
+from checks import worst
 
 from pydarknet.study.crosscheck.inference import compare_inference, generated_picture
 from pydarknet.study.crosscheck.report import Comparison, Verdict
@@ -44,8 +45,8 @@ def test_training_is_cs_before_and_after_12800_images(name, make_case, darknet):
             checks=compare_in_step(case, darknet, random_batches(case.architecture, 1, 0), iteration)
         )
         assert {check.verdict for check in report.checks} == {Verdict.AGREES}
-        assert max(report.worst(LOSSES, column) for column in ("output", "delta", "cost")) <= 1e-5
-        assert max(report.worst(IN_STEP, column) for column in ("delta", "gradient", "update")) <= 1e-4
+        assert max(worst(report, LOSSES, column) for column in ("output", "delta", "cost")) <= 1e-5
+        assert max(worst(report, IN_STEP, column) for column in ("delta", "gradient", "update")) <= 1e-4
 
 
 def test_the_pull_to_the_anchors_ends_with_the_subdivision_that_reaches_12800(make_case, darknet):

@@ -1,6 +1,7 @@
 import nets
 import numpy as np
 import pytest
+from checks import worst
 
 from pydarknet.backends.reference import Ops
 from pydarknet.network.network import Network
@@ -31,7 +32,7 @@ def assert_agrees_in_step(case, darknet, iterations):
     report = Comparison(checks=compare_in_step(case, darknet, batches, 0))
     assert [check for check in report.checks if check.verdict != Verdict.AGREES] == []
     for column in "output", "delta", "gradient", "rolling", "update":
-        assert report.worst(IN_STEP, column) <= 1e-4
+        assert worst(report, IN_STEP, column) <= 1e-4
 
 
 @pytest.mark.parametrize("seed", range(6))

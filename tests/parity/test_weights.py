@@ -1,6 +1,7 @@
 import nets
 import numpy as np
 import pytest
+from checks import table
 
 from pydarknet.formats.weights import read_header
 from pydarknet.study.crosscheck.inference import compare_inference, generated_picture
@@ -22,7 +23,7 @@ def test_weights_that_we_trained_give_the_same_detections_in_c(make_case, darkne
     assert not trained.is_random
     report = Comparison(checks=compare_inference(trained, darknet, generated_picture(trained))[0])
     assert report.agrees
-    for check in report.table(DETECTIONS):
+    for check in table(report, DETECTIONS):
         assert check.verdict == Verdict.AGREES
         assert int(check.note.split()[0]) > 20
 

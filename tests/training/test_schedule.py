@@ -1,5 +1,4 @@
 import math
-from dataclasses import replace
 
 import pytest
 from jobs import TINY
@@ -45,12 +44,12 @@ def architecture(tmp_path):
     ],
 )
 def test_each_policy_gives_the_rate_of_c(architecture, options, iteration, factor):
-    settings = replace(architecture().settings, **options)
+    settings = architecture().settings.replace(**options)
     assert learning_rate(settings, iteration) == pytest.approx(0.001 * factor, rel=1e-12)
 
 
 def test_the_random_policy_is_a_power_of_a_uniform_draw_fixed_by_the_seed(architecture):
-    settings = replace(architecture().settings, policy="random")
+    settings = architecture().settings.replace(policy="random")
     rates = [learning_rate(settings, n, seed=1) for n in range(4, 2004)]
     assert sum(rates) / len(rates) == pytest.approx(0.001 / (4 + 1), rel=0.1)
     assert learning_rate(settings, 4, seed=1) == rates[0] != learning_rate(settings, 4, seed=2)

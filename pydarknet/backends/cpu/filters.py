@@ -182,7 +182,7 @@ class Partition(NamedTuple):
             copies = min(ceil_div(wanted, parts[0] * parts[1]), most_copies)
             if copies * parts[0] * parts[1] >= wanted or (panels == 1 and channels <= 32):
                 return cls(channels, panels, *parts, copies)
-            if panels * NR >= channels or channels <= 32:
+            if panels > 1 and (panels * NR >= channels or channels <= 32):
                 panels = ceil_div(panels, 2)
             else:
                 channels = 32 if channels <= 64 else 64

@@ -122,7 +122,7 @@ def _enter_with_number(words: Any, number: int, previous: int, scratch: Floats) 
 @cache
 def _hints(annotated: Any) -> dict[str, Any]:
     hints = get_type_hints(annotated, include_extras=True)
-    return {name: Map if kind == AsMap else kind for name, kind in hints.items()}
+    return {name: {AsMap: Map, bool: int}.get(kind, kind) for name, kind in hints.items()}
 
 
 def _flatten(kind: Any, value: Any) -> Iterator[int]:

@@ -61,17 +61,6 @@ class Chunks(NamedTuple):
         return np.zeros((self.tasks, 2, self.padded), np.float32)
 
 
-class Norm(NamedTuple):
-    inside: float
-    outside: float
-    unbiased: int
-    backward_inside: float
-
-    @classmethod
-    def of(cls, norm: BatchNorm) -> "Norm":
-        return cls(norm.inside, norm.outside, norm.unbiased, norm.backward_inside)
-
-
 @scalar
 def _chunk(chunks: Chunks, task: int) -> tuple[int, int, int]:
     """A task's subdivision, first pixel and end."""
@@ -135,31 +124,13 @@ def _identity(channels: int) -> np.ndarray:
 # Forward
 
 
-def statistics(
-    norm: BatchNorm,
-    x: np.ndarray,
-    scales: Floats,
-    biases: Floats,
-    rolling_weights: Floats,
-    sums: Floats,
-    terms: Floats,
-) -> list[Launch]:
-    chunks = Chunks.of(x, len(terms))
+def statistics(norm: BatchNorm, x: np.ndarray, *arrays: Floats) -> list[Launch]:
+    """`arrays` are those of `_terms`, from `scales` to `terms`."""
+    chunks = Chunks.of(x, len(arrays[-1]))
     parts = chunks.new_parts()
     return [
         _moments(chunks.tasks, chunks, as_row(x), parts),
-        _terms(
-            chunks.padded // LANES,
-            chunks,
-            Norm.of(norm),
-            as_row(x),
-            parts,
-            scales,
-            biases,
-            rolling_weights,
-            sums,
-            terms,
-        ),
+        _terms(chunks.padded // LANES, chunks, norm, as_row(x), parts, *arrays),
     ]
 
 
@@ -186,7 +157,7 @@ def _moments(task: int, chunks: Chunks, x: Map, parts: Floats) -> None:
 def _terms(
     task: int,
     chunks: Chunks,
-    norm: Norm,
+    norm: BatchNorm,
     x: Map,
     parts: Floats,
     scales: Floats,
@@ -260,9 +231,7 @@ def backward(
     gradients = scale_gradient, bias_gradient
     return [
         _delta_moments(chunks.tasks, *seen, parts),
-        _delta_terms(
-            chunks.padded // LANES, chunks, Norm.of(norm), parts, terms, scales, *gradients, factors
-        ),
+        _delta_terms(chunks.padded // LANES, chunks, norm, parts, terms, scales, *gradients, factors),
         _backward(chunks.tasks, *seen, factors, as_row(out)),
     ]
 
@@ -279,9 +248,7 @@ def bias_gradient(delta: np.ndarray, gradient: Floats) -> list[Launch]:
     parts = chunks.new_parts()
     return [
         _delta_moments(chunks.tasks, chunks, Activation.LINEAR, row, row, terms, parts),
-        _delta_terms(
-            chunks.padded // LANES, chunks, Norm(0, 0, 0, 0), parts, terms, None, None, gradient, None
-        ),
+        _delta_terms(chunks.padded // LANES, chunks, BatchNorm(), parts, terms, None, None, gradient, None),
     ]
 
 
@@ -315,7 +282,7 @@ def _delta_moments_chunk(
 def _delta_terms(
     task: int,
     chunks: Chunks,
-    norm: Norm,
+    norm: BatchNorm,
     parts: Floats,
     terms: Floats,
     scales: Floats,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -85,17 +86,8 @@ class CpuOps(Ops):
         adjacent = x.strides[-1] == out.strides[-1] == out.itemsize
         self.launch(pointwise.combine(1.0, x, 0.0, None, out) if adjacent else pointwise.transpose(x, out))
 
-    def conv_forward(
-        self,
-        conv: Convolution,
-        x: Array,
-        packed: Array,
-        biases: Array,
-        activation: int,
-        residual: Array,
-        out: Array,
-    ) -> None:
-        self.launch(self._convolve(conv, False, x, packed, biases, activation, residual, out))
+    def conv_forward(self, conv: Convolution, *arrays: Any) -> None:
+        self.launch(self._convolve(conv, False, *arrays))
 
     def conv_backward(
         self, conv: Convolution, delta: Array, packed: Array, residual: Array, out: Array

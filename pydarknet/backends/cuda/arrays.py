@@ -47,7 +47,13 @@ class CupyOps(Ops):
         return self.device.free_bytes()
 
     def compile(self, calls: Sequence[Call]) -> Callable[[], None]:
-        return self.device.selected()(super().compile(calls))
+        program = super().compile(calls)
+
+        def run() -> None:
+            with self.device.selected():
+                program()
+
+        return run
 
     def each(self, function: Callable[..., None], count: int, *arguments: Any) -> None:
         self.launch.each(function, count, arguments)

@@ -4,7 +4,6 @@ All work goes to CuPy's current stream. That is the main (default) one, except w
 captured and inside `side_stream`.
 """
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
@@ -17,9 +16,7 @@ import numpy as np
 from pydarknet.backends.cuda.convolutions import Convolutions
 from pydarknet.backends.cuda.translate import OPTIONS
 from pydarknet.backends.reference import Array
-from pydarknet.errors import DeviceError
-
-log = logging.getLogger("pydarknet")
+from pydarknet.errors import DeviceError, log
 
 Size = tuple[int, int, int]
 

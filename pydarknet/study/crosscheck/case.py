@@ -1,6 +1,5 @@
 """One cfg and its weights, made ready for both sides."""
 
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -47,7 +46,7 @@ class Case:
 
     def change(self, **settings: Any) -> None:
         """Replace width, height, batch or subdivisions."""
-        net = self.architecture.settings = replace(self.architecture.settings, **settings)
+        net = self.architecture.settings = self.architecture.settings.replace(**settings)
         self.architecture.shapes(net.width, net.height)
 
     def shapes(self) -> list[tuple[int, int, int]]:
@@ -71,12 +70,7 @@ class Case:
         return DeviceParameters(self.parameters(), self.ops)
 
     def inference_network(self, keep: bool = False) -> Network:
-        network = Network(self.architecture, self.device_parameters.parameters, device=self.ops, keep=keep)
-        network.device_parameters, network.planner.states = (
-            self.device_parameters,
-            self.device_parameters.states,
-        )
-        return network
+        return Network(self.architecture, self.device_parameters, keep=keep)
 
     def load_in(self, darknet: Darknet, training: bool = False) -> None:
         """C parses the user's own lines, but for the settings above and for plain line ends."""

@@ -63,12 +63,9 @@ class FedNetwork(Network):
 
     planner: FedPlanner
 
-    def __init__(self, store: DeviceParameters) -> None:
-        super().__init__(store.parameters.architecture, store.parameters, device=store.ops, keep=True)
-        self.device_parameters, self.planner = (
-            store,
-            FedPlanner(self.architecture, self.ops, store.states, True),
-        )
+    def __init__(self, parameters: DeviceParameters) -> None:
+        super().__init__(parameters.parameters.architecture, parameters, keep=True)
+        self.planner = FedPlanner(self.architecture, self.ops, parameters.states, True)
 
     def feed(self, images: np.ndarray, outputs: Arrays) -> None:
         self.planner.outputs, self.planner.deltas = outputs, {}

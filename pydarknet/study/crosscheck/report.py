@@ -70,12 +70,6 @@ class Comparison:
     def agrees(self) -> bool:
         return bool(self.checks) and self.first_departure is None
 
-    def table(self, name: str) -> list[Check]:
-        return [check for check in self.checks if check.table == name]
-
-    def worst(self, table: str, column: str) -> float:
-        return max(check.errors[column] for check in self.table(table) if column in check.errors)
-
     def to_json(self) -> dict[str, Any]:
         first = self.first_departure
         return {

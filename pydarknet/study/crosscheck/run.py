@@ -1,6 +1,5 @@
 """The whole of the `crosscheck` command, but for printing."""
 
-import logging
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 from pydarknet.backends import open_backend
 from pydarknet.data.loader import Loader
 from pydarknet.detection.inputs import prepare
-from pydarknet.errors import DarknetError, DataError
+from pydarknet.errors import DarknetError, DataError, log
 from pydarknet.formats.data import read_data
 from pydarknet.formats.files import atomic_write, find_file
 from pydarknet.network.architecture import Architecture
@@ -25,8 +24,6 @@ from pydarknet.study.crosscheck.inference import compare_inference, generated_pi
 from pydarknet.study.crosscheck.report import Comparison
 from pydarknet.study.crosscheck.samples import Batch, random_batches
 from pydarknet.training.detector import DetectorTask
-
-log = logging.getLogger("pydarknet")
 
 
 @dataclass(frozen=True)
@@ -161,7 +158,7 @@ def _batches(request: Request, case: Case, darknet: Darknet, iterations: int) ->
         return random_batches(case.architecture, iterations, request.seed)
 
     task, net = (
-        DetectorTask(case.architecture, read_data(find_file(request.data))),
+        DetectorTask(case.architecture, read_data(request.data)),
         case.architecture.settings,
     )
     with Loader(

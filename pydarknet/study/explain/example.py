@@ -1,6 +1,5 @@
 """One labelled image, fitted to the network's input."""
 
-import logging
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,11 +7,9 @@ import numpy as np
 
 from pydarknet.data.images import fit_image, fit_truths, read_image
 from pydarknet.data.validate import ListValidator
-from pydarknet.errors import DataError
+from pydarknet.errors import DataError, log
 from pydarknet.layers.detection_head import detection_heads
 from pydarknet.network.architecture import Architecture
-
-log = logging.getLogger("pydarknet")
 
 
 class Example(NamedTuple):

@@ -2,7 +2,7 @@ import pytest
 from backends.cuda.devices import DEVICES, open_device
 from jobs import make_job
 
-from pydarknet import network
+from pydarknet.network import network
 
 
 @pytest.fixture(params=DEVICES)

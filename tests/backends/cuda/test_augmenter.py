@@ -70,7 +70,7 @@ def test_the_next_batch_is_painted_on_the_side_stream_and_is_not_left_there(data
 
 def test_a_whole_run_from_files_ends_with_the_references_weights(cuda, job, monkeypatch):
     painted, render = [], GpuAugmenter.render
-    monkeypatch.setattr(GpuAugmenter, "paint", lambda *arguments: painted.append(render(*arguments)))
+    monkeypatch.setattr(GpuAugmenter, "render", lambda *arguments: painted.append(render(*arguments)))
     edit(max_batches=5)
     found, expected = (
         np.array(read_weights(pydarknet.train(DATA, CFG, device=device, seed=1, validate=True))[1])

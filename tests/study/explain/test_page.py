@@ -58,8 +58,14 @@ def test_a_click_or_a_key_chooses_a_slot_and_shows_its_entries(show):
     location = (1 * 4 + 1) * 4 + 3
     slot = data["heads"][0]["slots"][location]
     assert page.inner_text("#slot h3") == f"Row 1, column 3, location {location}: background"
-    entry, name, index, output, target, delta = cells(page, "#slot")[4]
-    assert (entry, name, index, target) == ("4", "objectness", str((8 + 4) * 16 + 1 * 4 + 3), "0")
+    entry, name, index, output, target, weight, delta = cells(page, "#slot")[4]
+    assert (entry, name, index, target, weight) == (
+        "4",
+        "objectness",
+        str((8 + 4) * 16 + 1 * 4 + 3),
+        "0",
+        "1",
+    )
     assert [float(output), float(delta)] == pytest.approx([slot["output"][4], slot["delta"][4]], abs=1e-4)
 
 

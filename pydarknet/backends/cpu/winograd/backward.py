@@ -8,26 +8,9 @@ from pydarknet.backends.cpu.filters import Partition, part_of
 from pydarknet.backends.cpu.kernel import Launch, Map, Task, kernel, offsets, pixel_at
 from pydarknet.backends.cpu.machine import LANES, LINE, NR
 from pydarknet.backends.cpu.tile import OffsetTables, multiply_packed
-from pydarknet.backends.cpu.vector import (
-    load,
-    prefetch,
-)
-from pydarknet.backends.cpu.winograd.tiles import (
-    CHUNK,
-    FILTER_PLANE,
-    MOST_TILES,
-    Tiles,
-    corner_of,
-    cut,
-    divide_scratch,
-    input_plane_size,
-    needing,
-    output_plane_size,
-    row_or_zero,
-    scratch_size,
-    span,
-    transform_inputs,
-)
+from pydarknet.backends.cpu.vector import load, prefetch
+from pydarknet.backends.cpu.winograd import tiling
+from pydarknet.backends.cpu.winograd.tiling import Tiles
 from pydarknet.backends.cpu.winograd.transforms import apply_a, apply_gt, load_six, store_all
 from pydarknet.jit import Floats, scalar
 
@@ -37,7 +20,9 @@ def gradient(
 ) -> Launch:
     """One group. `out` is (copy, panel, channel × 9, NR)."""
     plenty = delta[..., 0].size >= 16 * 32 * partition.copies  # for a block of 32 tiles in every copy
-    tiles = cut(delta, pad_before, CHUNK // 2, 3 * MOST_TILES // 4, partition.copies if plenty else 1)
+    tiles = tiling.cut(
+        delta, pad_before, tiling.CHUNK // 2, 3 * tiling.MOST_TILES // 4, partition.copies if plenty else 1
+    )
     tables = OffsetTables(
         offsets(np.arange(tiles.chunk)),
         offsets(np.arange(tiles.most) * tiles.chunk),
@@ -45,7 +30,7 @@ def gradient(
         False,
     )
     arguments = x, delta, tiles, tables, partition, out, out.strides[0] // 4
-    return _gradient(partition.tasks, *arguments, scratch=scratch_size(tiles, partition.channels))
+    return _gradient(partition.tasks, *arguments, scratch=tiling.scratch_size(tiles, partition.channels))
 
 
 @kernel
@@ -62,18 +47,18 @@ def _gradient(
     """Some input channels and panels of one copy, summed over that copy's blocks."""
     copy, channel, first = part_of(partition, task.number)
     channels = min(partition.channels, x.c - channel)
-    spare, sums, deltas, inputs = divide_scratch(tiles, task.scratch)
-    input_plane, output_plane = input_plane_size(tiles), output_plane_size(tiles)
+    spare, sums, deltas, inputs = tiling.divide_scratch(tiles, task.scratch)
+    input_plane, output_plane = tiling.input_plane_size(tiles), tiling.output_plane_size(tiles)
     for block in range(
         tiles.blocks * copy // partition.copies, tiles.blocks * (copy + 1) // partition.copies
     ):
-        transform_inputs(x, channel, channels, tiles, block, spare, inputs)
-        start, count = span(tiles, block)
+        tiling.transform_inputs(x, channel, channels, tiles, block, spare, inputs)
+        start, count = tiling.span(tiles, block)
         for column in range(first, min(first + partition.panels * NR, delta.c), NR):
             width = min(NR, delta.c - column)
             for t in range(count):
                 _transform_delta(
-                    delta, corner_of(tiles, start + t), column, spare, deltas + t * NR, output_plane
+                    delta, tiling.corner_of(tiles, start + t), column, spare, deltas + t * NR, output_plane
                 )
             for c in range(0, channels, tiles.chunk):
                 height, raw = (
@@ -83,10 +68,12 @@ def _gradient(
                 for i in range(36):
                     for line in range(i * height * NR // 4, (i + 1) * height * NR // 4, LINE):
                         prefetch(raw + line)
-                    t, end = needing(tiles, block, i)
+                    t, end = tiling.needing(tiles, block, i)
                     a = inputs + ((c // tiles.chunk * 36 + i) * input_plane + t * tiles.chunk)
                     b = deltas + (i * output_plane + t * NR)
-                    multiply_packed(sums + i * FILTER_PLANE, a, tables, b, height, width, end - t, False)
+                    multiply_packed(
+                        sums + i * tiling.FILTER_PLANE, a, tables, b, height, width, end - t, False
+                    )
                 _add_filters(sums, height, width, spare, raw)
 
 
@@ -97,8 +84,8 @@ def _transform_delta(delta: Map, corner: Any, column: int, spare: Floats, out: F
         for j in range(4):
             at = pixel_at(delta, n, 0, left + j) + (column + lane)
             some = delta.c - column - lane if left + j < delta.w else 0
-            top = row_or_zero(delta, at, y, some), row_or_zero(delta, at, y + 1, some)
-            bottom = row_or_zero(delta, at, y + 2, some), row_or_zero(delta, at, y + 3, some)
+            top = tiling.row_or_zero(delta, at, y, some), tiling.row_or_zero(delta, at, y + 1, some)
+            bottom = tiling.row_or_zero(delta, at, y + 2, some), tiling.row_or_zero(delta, at, y + 3, some)
             store_all(spare + j * LANES, 4 * LANES, apply_a(top[0], top[1], bottom[0], bottom[1]))
         for i in range(6):
             row = spare + 4 * i * LANES
@@ -111,7 +98,7 @@ def _add_filters(sums: Floats, height: int, width: int, spare: Floats, raw: Floa
     for k in range(height):
         for lane in range(0, width, LANES):
             for j in range(6):
-                column = load_six(sums + (j * FILTER_PLANE + k * NR + lane), 6 * FILTER_PLANE)
+                column = load_six(sums + (j * tiling.FILTER_PLANE + k * NR + lane), 6 * tiling.FILTER_PLANE)
                 store_all(spare + j * LANES, 6 * LANES, apply_gt(*column))
             for i in range(3):
                 g, line = (

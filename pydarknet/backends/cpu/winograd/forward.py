@@ -10,29 +10,9 @@ from pydarknet.backends.cpu.filters import Layout
 from pydarknet.backends.cpu.kernel import Launch, Map, Task, ceil_div, kernel, offsets, pixel_at
 from pydarknet.backends.cpu.machine import L2, LANES, LINE, MR, NR
 from pydarknet.backends.cpu.tile import OffsetTables, multiply_packed
-from pydarknet.backends.cpu.vector import (
-    load,
-    load_some,
-    prefetch,
-    splat,
-    store,
-    store_some,
-)
-from pydarknet.backends.cpu.winograd.tiles import (
-    CHUNK,
-    FILTER_PLANE,
-    MOST_TILES,
-    Tiles,
-    corner_of,
-    cut,
-    divide_scratch,
-    input_plane_size,
-    needing,
-    output_plane_size,
-    scratch_size,
-    span,
-    transform_inputs,
-)
+from pydarknet.backends.cpu.vector import load, load_some, prefetch, splat, store, store_some
+from pydarknet.backends.cpu.winograd import tiling
+from pydarknet.backends.cpu.winograd.tiling import Tiles
 from pydarknet.backends.cpu.winograd.transforms import apply_at, apply_g, load_six, prefetch_all, store_all
 from pydarknet.jit import Floats, is_given, scalar
 
@@ -43,10 +23,10 @@ def convolve(
     """One group. `filters` is (panel, channel × 9, NR)."""
     # Larger blocks transform the filters less often, but smaller ones can keep their inputs in L2 too.
     cached = 3 * L2 // 4 // (36 * (layout.inputs + NR))
-    most = min(cached if cached >= 6 * MR else MOST_TILES, MOST_TILES)
+    most = min(cached if cached >= 6 * MR else tiling.MOST_TILES, tiling.MOST_TILES)
     for_each_thread = epilogue.out[..., 0].size // 16 * layout.panels // (2 * threads)
-    chunk = min(CHUNK, ceil_div(layout.inputs, LINE) * LINE)
-    tiles = cut(epilogue.out, pad_before, chunk, min(most, max(for_each_thread, 3 * MR)))
+    chunk = min(tiling.CHUNK, ceil_div(layout.inputs, LINE) * LINE)
+    tiles = tiling.cut(epilogue.out, pad_before, chunk, min(most, max(for_each_thread, 3 * MR)))
     tables = OffsetTables(
         offsets(np.arange(tiles.most) * tiles.chunk),
         offsets(np.arange(tiles.chunk)),
@@ -60,7 +40,7 @@ def convolve(
         tables,
         filters,
         epilogue,
-        scratch=scratch_size(tiles, layout.inputs),
+        scratch=tiling.scratch_size(tiles, layout.inputs),
     )
 
 
@@ -71,34 +51,34 @@ def _convolve(
     """One panel of one block of tiles."""
     panels = (epilogue.out.c - 1) // NR + 1
     block, column = task.number // panels, task.number % panels * NR
-    spare, transformed, outputs, inputs = divide_scratch(tiles, task.scratch)
+    spare, transformed, outputs, inputs = tiling.divide_scratch(tiles, task.scratch)
     if task.previous // panels != block:
-        transform_inputs(x, 0, x.c, tiles, block, spare, inputs)
+        tiling.transform_inputs(x, 0, x.c, tiles, block, spare, inputs)
 
-    (start, count), width = span(tiles, block), min(NR, epilogue.out.c - column)
-    input_plane, output_plane = input_plane_size(tiles), output_plane_size(tiles)
+    (start, count), width = tiling.span(tiles, block), min(NR, epilogue.out.c - column)
+    input_plane, output_plane = tiling.input_plane_size(tiles), tiling.output_plane_size(tiles)
     for c in range(0, x.c, tiles.chunk):
         depth, raw = min(tiles.chunk, x.c - c), filters + (column * x.c + c * NR) * 9
         _transform_filters(raw, depth, transformed)
         for i in range(36):
             for line in range(i * depth * NR // 4, (i + 1) * depth * NR // 4, LINE):  # the next filters
                 prefetch(raw + (depth * 9 * NR + line))
-            sums, (first, end) = outputs + i * output_plane, needing(tiles, block, i)
+            sums, (first, end) = outputs + i * output_plane, tiling.needing(tiles, block, i)
             if c == 0:
                 _clear(sums, first)
                 _clear(sums + end * NR, count - end)
             a, b = (
                 inputs + ((c // tiles.chunk * 36 + i) * input_plane + first * tiles.chunk),
-                transformed + i * FILTER_PLANE,
+                transformed + i * tiling.FILTER_PLANE,
             )
             multiply_packed(sums + first * NR, a, tables, b, end - first, width, depth, c > 0)
     for t in range(count):
-        coming = corner_of(tiles, start + t + 1)
+        coming = tiling.corner_of(tiles, start + t + 1)
         _prefetch_tile(epilogue.out, coming, column)
         if is_given(epilogue.residual.data):
             _prefetch_tile(epilogue.residual, coming, column)
         _write_tile(
-            outputs + t * NR, output_plane, corner_of(tiles, start + t), column, width, epilogue, spare
+            outputs + t * NR, output_plane, tiling.corner_of(tiles, start + t), column, width, epilogue, spare
         )
 
 
@@ -127,8 +107,8 @@ def _transform_filters(raw: Floats, depth: int, out: Floats) -> None:
             right = apply_g(load(g + 2 * NR), load(g + 5 * NR), load(g + 8 * NR))
             for i in range(6):
                 store_all(
-                    out + (6 * i * FILTER_PLANE + k * NR + lane),
-                    FILTER_PLANE,
+                    out + (6 * i * tiling.FILTER_PLANE + k * NR + lane),
+                    tiling.FILTER_PLANE,
                     apply_g(left[i], middle[i], right[i]),
                 )
 

@@ -6,12 +6,7 @@ The points are 0, ±P, ±Q and ∞. With PQ = 1 they round less than the usual �
 import math
 from typing import Any
 
-from pydarknet.backends.cpu.vector import (
-    Vector,
-    load,
-    prefetch,
-    store,
-)
+from pydarknet.backends.cpu.vector import Vector, load, prefetch, store
 from pydarknet.jit import Floats, scalar
 
 P, Q = math.sqrt(0.5), math.sqrt(2)

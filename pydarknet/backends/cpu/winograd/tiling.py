@@ -6,11 +6,7 @@ import numpy as np
 
 from pydarknet.backends.cpu.kernel import Map, ceil_div, offsets, pixel_at
 from pydarknet.backends.cpu.machine import L2, LANES, LINE, NR
-from pydarknet.backends.cpu.vector import (
-    Vector,
-    load_some,
-    splat,
-)
+from pydarknet.backends.cpu.vector import Vector, load_some, splat
 from pydarknet.backends.cpu.winograd.transforms import apply_bt, load_six, prefetch_all, store_all, trim
 from pydarknet.jit import Floats, Ints, scalar, scalar_out_of_line
 
