@@ -44,7 +44,8 @@ def add_arguments(parser: Parser) -> None:
 def run(args: argparse.Namespace) -> int:
     from dataclasses import fields
 
-    from pydarknet.formats.files import atomic_write, looks_like
+    from pydarknet.formats.files import looks_like
+    from pydarknet.formats.writing import atomic_write
     from pydarknet.study.crosscheck.run import Request, crosscheck
 
     if args.weights and not args.image and looks_like(args.weights) == "an image":

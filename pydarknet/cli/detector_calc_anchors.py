@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> None:
 
     from pydarknet.data.dataset import scan
     from pydarknet.formats.data import read_data
-    from pydarknet.formats.files import atomic_write
+    from pydarknet.formats.writing import atomic_write
     from pydarknet.prepare.anchors import anchors_text, average_iou, find_anchors
 
     data = read_data(args.data)

@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _prepare_outputs(args: argparse.Namespace, video: "Video") -> "Recording | None":
     from pydarknet.detection.video import Recording
-    from pydarknet.formats.files import make_folder
+    from pydarknet.formats.writing import make_folder
 
     if args.prefix:
         make_folder(Path(f"{args.prefix}_").parent)

@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> None:
     from pydarknet.cli.loading import load_detector
     from pydarknet.detection.evaluate import evaluate, scan_validation
     from pydarknet.formats.data import read_data
-    from pydarknet.formats.files import make_folder
+    from pydarknet.formats.writing import make_folder
 
     if args.coco:
         require_extra("coco", module="faster_coco_eval", purpose="-coco")

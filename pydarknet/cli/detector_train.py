@@ -41,7 +41,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pydarknet.training.interrupts import Interrupted
+    from pydarknet.interrupts import Interrupted
     from pydarknet.training.ranks import find_ranks
 
     if args.gpus and args.device != "auto":
@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
 def _open_and_train(args: argparse.Namespace, ranks: "Ranks") -> None:
     from pydarknet.formats.data import read_data
     from pydarknet.formats.files import find_file
-    from pydarknet.training.interrupts import Interrupted
+    from pydarknet.interrupts import Interrupted
     from pydarknet.training.loop import train
     from pydarknet.training.run import open_run
     from pydarknet.training.samples import save_samples

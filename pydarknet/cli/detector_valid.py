@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> None:
     from pydarknet.cli.loading import load_detector
     from pydarknet.detection.results import DEFAULT_NAMES, write_results
     from pydarknet.formats.data import read_data, read_list
-    from pydarknet.formats.files import make_folder
+    from pydarknet.formats.writing import make_folder
 
     data = read_data(args.data)
     kind = data.section.choice("eval", DEFAULT_NAMES, "voc")

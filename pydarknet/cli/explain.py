@@ -123,7 +123,7 @@ def _choose_batch_norm(parameters: "Parameters", wanted: str | None) -> str:
 
 
 def _save(path: Path, text: str) -> None:
-    from pydarknet.formats.files import atomic_write
+    from pydarknet.formats.writing import atomic_write
 
     with atomic_write(path) as file:
         file.write(text.encode())

@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> None:
 
     from pydarknet.detection.names import names_in
     from pydarknet.export.model import to_onnx
-    from pydarknet.formats.files import atomic_write
+    from pydarknet.formats.writing import atomic_write
     from pydarknet.network.architecture import open_architecture
     from pydarknet.network.parameters import Parameters
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from pydarknet.data.pixels import resample
 from pydarknet.errors import DataError
-from pydarknet.formats.files import MIB, StrPath, atomic_write, looks_like, reason
+from pydarknet.formats.files import MIB, StrPath, looks_like, reason
+from pydarknet.formats.writing import atomic_write
 
 MAX_PIXELS = 1 << 28
 MAX_BYTES = 2000 * MIB
@@ -91,11 +92,11 @@ def letterbox_size(image_w: int, image_h: int, net_w: int, net_h: int) -> tuple[
     return max(image_w * net_h // image_h, 1), net_h
 
 
-def fit_image(image: np.ndarray, out: np.ndarray, letterbox: bool, *, dark_row: bool = False) -> None:
+def fit_image(image: np.ndarray, out: np.ndarray, letterbox: bool) -> None:
     """Fill `out` as C's `letterbox_image` does, or as its `resize_image`, which stretches.
 
-    `dark_row` keeps a defect of theirs: the last row is taken from one source row instead of two, so
-    where rounding leaves its position just short of the image's end, it comes out nearly black.
+    As in C, the last row is taken from one source row instead of two. So where rounding leaves its
+    position just short of the image's end, it comes out nearly black.
     """
     image_h, image_w, _ = image.shape
     _, net_h, net_w = out.shape
@@ -103,7 +104,7 @@ def fit_image(image: np.ndarray, out: np.ndarray, letterbox: bool, *, dark_row: 
     xs, ys = _corner_to_corner(image_w, w), _corner_to_corner(image_h, h)
     left, top = (net_w - w) // 2, (net_h - h) // 2
     lost = np.float32(0)
-    if dark_row and h > 1:
+    if h > 1:
         lost, ys[-1] = np.modf(np.float32(h - 1) * ys[1])
     resample(image, xs, ys, out, left=left, top=top)
     out[:, top + h - 1, left : left + w] *= 1 - lost

@@ -105,8 +105,8 @@ def scan_validation(data: DataFile, classes: int) -> tuple[Dataset, Dataset | No
 def prepare_all(
     paths: Sequence[Path], network: Network, letterbox: bool, known_bad: Container[Path] = ()
 ) -> Iterator[PreparedImage | None]:
-    """Each image resized with C's dark last row, so that figures compare with C's. None if unreadable."""
-    pendings = read_ahead(paths, network.settings, letterbox, dark_row=True)
+    """Each image as the network takes it, or None if it is unreadable."""
+    pendings = read_ahead(paths, network.settings, letterbox)
     for path, pending in zip(paths, pendings, strict=True):
         try:
             yield pending.result()

@@ -26,22 +26,22 @@ class PreparedImage(NamedTuple):
     letterbox: bool  # how the one was fitted into the other
 
 
-def prepare(source: Source, settings: Settings, letterbox: bool, *, dark_row: bool = False) -> PreparedImage:
-    """Read an image, and fit it to the network's input. See `fit_image` for `dark_row`."""
+def prepare(source: Source, settings: Settings, letterbox: bool) -> PreparedImage:
+    """Read an image, and fit it to the network's input."""
     image = as_image(source, settings.channels)
     fitted = np.empty((1, settings.channels, settings.height, settings.width), np.float32)
-    fit_image(image, fitted[0], letterbox, dark_row=dark_row)
+    fit_image(image, fitted[0], letterbox)
     return PreparedImage(image, fitted, letterbox)
 
 
 def read_ahead(
-    sources: Iterable[Source], settings: Settings, letterbox: bool, *, dark_row: bool = False
+    sources: Iterable[Source], settings: Settings, letterbox: bool
 ) -> Iterator[Future[PreparedImage]]:
     """`prepare` each source in other threads, in order. An image that fails raises from its `result()`."""
     with ThreadPoolExecutor(READERS, "pydarknet-reader") as pool:
         waiting: deque[Future[PreparedImage]] = deque()
         for source in sources:
-            waiting.append(pool.submit(prepare, source, settings, letterbox, dark_row=dark_row))
+            waiting.append(pool.submit(prepare, source, settings, letterbox))
             if len(waiting) > READ_AHEAD:
                 yield waiting.popleft()
         yield from waiting

@@ -13,8 +13,9 @@ from pydarknet.detection.draw import draw_detections
 from pydarknet.detection.find import Detections
 from pydarknet.detection.inputs import write_behind
 from pydarknet.errors import DataError, log
-from pydarknet.formats.files import atomic_write, exists, images_in, make_folder, some_of
+from pydarknet.formats.files import exists, images_in, some_of
 from pydarknet.formats.labels import label_paths, label_row
+from pydarknet.formats.writing import atomic_write, make_folder
 
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png")
 BOX_KEYS = ("center_x", "center_y", "width", "height")

@@ -12,7 +12,7 @@ from matplotlib.font_manager import FontProperties
 
 from pydarknet.detection.draw import font_file
 from pydarknet.detection.evaluate import Evaluation
-from pydarknet.formats.files import atomic_write
+from pydarknet.formats.writing import atomic_write
 
 MOST_NAMED = 10  # classes in the legend: matplotlib has so many colours
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from pydarknet.detection.find import Detections
 from pydarknet.detection.names import COCO_CLASSES
 from pydarknet.errors import log
-from pydarknet.formats.files import atomic_write
+from pydarknet.formats.writing import atomic_write
 
 DEFAULT_NAMES = {"voc": "comp4_det_test_", "coco": "coco_results", "imagenet": "imagenet-detection"}
 UNUSED_COCO_IDS = (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)

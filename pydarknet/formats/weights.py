@@ -16,7 +16,8 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from pydarknet.errors import WeightsError
-from pydarknet.formats.files import WEIGHTS_START, StrPath, atomic_write, reason, wrong_kind
+from pydarknet.formats.files import WEIGHTS_START, StrPath, reason, wrong_kind
+from pydarknet.formats.writing import atomic_write
 
 FLOAT = np.dtype("<f4")
 VERSION = struct.Struct("<3i")

@@ -18,8 +18,9 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from pydarknet.errors import DarknetError, TrainingError, WeightsError, log
-from pydarknet.formats.files import reason, sync_folder
+from pydarknet.formats.files import reason
 from pydarknet.formats.weights import read_header, read_weights
+from pydarknet.formats.writing import sync_folder
 from pydarknet.network.network import Network
 from pydarknet.network.parameters import Parameters
 from pydarknet.training.history import History

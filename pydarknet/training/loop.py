@@ -12,8 +12,8 @@ from pydarknet.data.loader import Loader
 from pydarknet.data.placement import Augmenter
 from pydarknet.dialect import Dialect
 from pydarknet.errors import log
+from pydarknet.interrupts import Interrupts
 from pydarknet.training.checkpoints import BEST, FINAL
-from pydarknet.training.interrupts import Interrupts
 from pydarknet.training.records import Records
 from pydarknet.training.run import Run
 from pydarknet.training.step import Step, commit_step

@@ -18,10 +18,10 @@ import numpy as np
 from pydarknet.backends.cuda import count_gpus
 from pydarknet.backends.reference import Array, Ops
 from pydarknet.errors import DarknetError, DeviceError, TrainingError, log
+from pydarknet.interrupts import Interrupted
 from pydarknet.network.settings import Settings
 from pydarknet.resources import allowed_cores, usable_cores
 from pydarknet.training.heartbeat import heartbeat
-from pydarknet.training.interrupts import Interrupted
 from pydarknet.training.step import Diverged
 
 T = TypeVar("T")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from pydarknet.errors import DarknetError, log
-from pydarknet.formats.files import atomic_write
+from pydarknet.formats.writing import atomic_write
 from pydarknet.training.run import Run
 
 COLUMNS = ("iteration", "loss", "average", "rate", "valid_loss", "mAP")

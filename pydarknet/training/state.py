@@ -18,7 +18,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from pydarknet.errors import WeightsError
-from pydarknet.formats.files import atomic_write
+from pydarknet.formats.writing import atomic_write
 from pydarknet.training.history import History
 
 VERSION = 1

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 from jobs import CFG, DATA, FINAL, TRAIN, edit
 
-from pydarknet.data.images import fit_image, read_image
-from pydarknet.detection import inputs
+from pydarknet.data.images import read_image
 from pydarknet.dialect import DIALECTS, PJREDDIE
 from pydarknet.formats.weights import read_weights
 
@@ -80,24 +79,6 @@ def test_map_on_stretched_bccd_is_the_forks(job, cli, monkeypatch):
 
 def test_map_on_letterboxed_bccd_is_the_forks(job, cli):
     assert bccd_map(cli) == pytest.approx(78.86, abs=0.3)
-
-
-def test_the_mended_last_row_of_detection_scores_less_on_bccd(job, cli, monkeypatch):
-    monkeypatch.setattr(inputs, "fit_image", lambda *arguments, dark_row: fit_image(*arguments))
-    assert bccd_map(cli) == pytest.approx(77.70, abs=0.3)
-
-
-def test_only_map_keeps_the_dark_last_row_of_c(trained, cli, monkeypatch):
-    asked = []
-
-    def spy(*arguments, dark_row):
-        asked.append(dark_row)
-        fit_image(*arguments, dark_row=dark_row)
-
-    monkeypatch.setattr(inputs, "fit_image", spy)
-    cli("detect", CFG, FINAL, IMAGE)
-    cli("detector", "map", DATA, CFG, FINAL)
-    assert asked == [False, *[True] * 4]
 
 
 def test_check_passes_a_clean_job(job, cli):

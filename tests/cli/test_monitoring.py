@@ -79,7 +79,7 @@ def test_the_validation_loss_is_that_of_the_letterboxed_truths(weights):
     Path("job/labels/wide.txt").write_text("1 .3 .2 .2 .4\n")
     Path("job/valid.txt").write_text("job/images/wide.png\n")
     net, fitted = pydarknet.load_network(CFG, weights), np.empty((1, 3, 32, 32), np.float32)
-    fit_image(image, fitted[0], letterbox=True, dark_row=True)
+    fit_image(image, fitted[0], letterbox=True)
     (expected,) = net.loss(fitted, [np.array([[1, 0.3, 0.25 + 0.2 / 2, 0.2, 0.4 / 2]])], training=False)
     evaluation = evaluate(net, scan("job/valid.txt", 3), letterbox=True, with_loss=True)
     assert evaluation.loss == pytest.approx(expected.cost)

@@ -19,7 +19,10 @@ class Image(ctypes.Structure):
 @pytest.fixture(scope="session")
 def c_image_function(libdarknet):
     """Calls one of C's image functions on (C, H, W) float32 arrays, ints and floats."""
+    libm, mode = ctypes.CDLL("libm.so.6"), ctypes.create_string_buffer(256)
+    libm.fegetenv(mode)
     library = ctypes.CDLL(str(libdarknet))
+    libm.fesetenv(mode)  # loading a library that was built with -Ofast turns denormals off
 
     def to_c(value):
         if isinstance(value, np.ndarray):

@@ -26,7 +26,7 @@ def sampled(how, seed, picture=None):
     picture = picture or boxed()
     out = np.full((picture[0].shape[2], H, W), np.nan, np.float32)
     return out, sample(
-        np.random.default_rng(seed), how, lambda: picture, (W, H), partial(Augmenter().render, out)
+        how, np.random.default_rng(seed), lambda: picture, (W, H), partial(Augmenter().render, out)
     )
 
 
@@ -64,8 +64,8 @@ def test_half_of_the_samples_are_mosaics_of_four_pictures_cut_away_from_the_edge
             return np.full((9, 9, 3), next(shades), np.uint8), np.zeros((0, 5), np.float32)
 
         sample(
-            np.random.default_rng(seed),
             replace(STOCK, mosaic=True),
+            np.random.default_rng(seed),
             pick,
             (W, H),
             partial(Augmenter().render, out),

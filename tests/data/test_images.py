@@ -45,20 +45,11 @@ def test_fitting_equals_c(c_image_function, source, net, letterbox):
     )
 
 
-def test_the_last_row_is_never_dark_as_it_is_in_c(c_image_function):
-    dark_in_c = 0
-    for height in range(400, 500):
-        white = np.ones((1, height, 2), np.float32)
-        dark_in_c += c_image_function("resize_image", white, 2, 416, returns=True).min() < 0.5
-        assert fitted(white.transpose(1, 2, 0), 2, 416, letterbox=False).min() > 1 - 1e-6
-    assert dark_in_c > 0
-
-
-def test_with_dark_row_every_height_is_resized_as_in_c(c_image_function):
+def test_every_height_is_resized_as_in_c_dark_last_row_included(c_image_function):
     for height in range(400, 500):
         image = np.random.default_rng(height).random((1, height, 2), np.float32)
         ours = np.empty((1, 416, 2), np.float32)
-        fit_image(image.transpose(1, 2, 0).copy(), ours, letterbox=False, dark_row=True)
+        fit_image(image.transpose(1, 2, 0).copy(), ours, letterbox=False)
         np.testing.assert_allclose(
             ours, c_image_function("resize_image", image, 2, 416, returns=True), atol=1e-6
         )

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from pydarknet.errors import DarknetError
-from pydarknet.formats.files import BUNDLE, atomic_write, find_file
+from pydarknet.formats.files import BUNDLE, find_file
+from pydarknet.formats.writing import atomic_write
 
 
 def test_a_bare_name_is_looked_for_here_then_in_cfg_then_in_the_bundle(tmp_path, monkeypatch, caplog):

@@ -140,9 +140,7 @@ def test_training_on_a_data_set_agrees_and_measures_cs_defect(with_c):
 def test_debians_pictures_pass_at_608(name, with_c):
     Path("net.cfg").write_text(nets.net(608, 608) + nets.conv(3, 3, stride=32) + nets.head((3, 4, 5)))
     assert with_c(SAMPLES / f"{name}.jpg", "-json", "r.json")[0] == 0
-    if name == "horses":
-        assert row("letterboxing")["verdict"] == "known"
-        assert "last row" in row("letterboxing")["note"]
+    assert row("letterboxing")["verdict"] == "ok"
 
 
 def test_a_fault_in_resizing_is_not_taken_for_the_black_row(with_c, monkeypatch):

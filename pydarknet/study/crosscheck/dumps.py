@@ -15,7 +15,8 @@ from zipfile import BadZipFile
 import numpy as np
 
 from pydarknet.errors import DataError
-from pydarknet.formats.files import atomic_write, reason
+from pydarknet.formats.files import reason
+from pydarknet.formats.writing import atomic_write
 from pydarknet.study.crosscheck.case import Case
 from pydarknet.study.crosscheck.feeding import Arrays
 from pydarknet.study.crosscheck.forward import compare_fused, compare_layers

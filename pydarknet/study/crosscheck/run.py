@@ -12,7 +12,8 @@ from pydarknet.data.loader import Loader
 from pydarknet.detection.inputs import prepare
 from pydarknet.errors import DarknetError, DataError, log
 from pydarknet.formats.data import read_data
-from pydarknet.formats.files import atomic_write, find_file
+from pydarknet.formats.files import find_file
+from pydarknet.formats.writing import atomic_write
 from pydarknet.network.architecture import Architecture
 from pydarknet.study.crosscheck import training
 from pydarknet.study.crosscheck.builds import LibraryMissing

@@ -64,7 +64,7 @@ def test_a_click_or_a_key_chooses_a_slot_and_shows_its_entries(show):
         "objectness",
         str((8 + 4) * 16 + 1 * 4 + 3),
         "0",
-        "1",
+        "1.0000",
     )
     assert [float(output), float(delta)] == pytest.approx([slot["output"][4], slot["delta"][4]], abs=1e-4)
 
