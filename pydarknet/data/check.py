@@ -53,7 +53,11 @@ def _decode_all(dataset: Dataset, problems: list[str]) -> dict[bytes, Path]:
         log.warning("%s; it is skipped", message)
 
     def digest(index: int) -> bytes | None:
-        image = dataset.image(index)
+        try:
+            image = dataset.image(index)
+        except DataError as error:
+            dataset.skip(dataset.paths[index], error)
+            return None
         return None if image is None else hashlib.sha256(image.data).digest()
 
     pictures = {}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pydarknet.data.images import read_image
+from pydarknet.data.images import is_io_error, read_image
 from pydarknet.data.validate import ListValidator
 from pydarknet.errors import DataError, log
 from pydarknet.formats.data import read_list
@@ -40,18 +40,27 @@ class Dataset:
         return self.boxes[self.starts[index] : self.starts[index + 1]].copy()
 
     def image(self, index: int, channels: int = 3) -> np.ndarray | None:
-        """The decoded image, or None if it is unreadable. That is logged once, from whichever thread."""
+        """The decoded image, or None if it is damaged or the scan could not read it.
+
+        An I/O error is raised, since a later try may succeed.
+        """
         path = self.paths[index]
         if path in self.unreadable:
             return None
         try:
             return read_image(path, channels)
         except DataError as error:
-            with self._lock:
-                if path not in self.unreadable:
-                    self.unreadable[path] = str(error)
-                    log.warning("%s; it is skipped", error)
+            if is_io_error(error):
+                raise
+            self.skip(path, error)
             return None
+
+    def skip(self, path: Path, error: DataError) -> None:
+        """Take an image as unreadable from now on. That is logged once, from whichever thread."""
+        with self._lock:
+            if path not in self.unreadable:
+                self.unreadable[path] = str(error)
+                log.warning("%s; it is skipped", error)
 
     def boxes_per_class(self) -> np.ndarray:
         return np.bincount(self.boxes[:, 0].astype(np.intp), minlength=self.classes)

@@ -35,7 +35,7 @@ def read_image(path: StrPath, channels: int = 3) -> np.ndarray:
         _pixels_in_header(path)
         image = cv2.imdecode(np.fromfile(path, np.uint8), _DECODE_AS[channels])
     except (OSError, ValueError) as cause:
-        raise DataError(f"cannot read the image {path}: {reason(cause)}") from None
+        raise DataError(f"cannot read the image {path}: {reason(cause)}") from cause
     except cv2.error:
         image = None
     if image is None:
@@ -43,6 +43,11 @@ def read_image(path: StrPath, channels: int = 3) -> np.ndarray:
         why = "it is damaged or cut short" if kind == "an image" else f"it looks like {kind}"
         raise DataError(f"cannot read the image {path}: {why}")
     return image[:, :, None] if channels == 1 else cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)
+
+
+def is_io_error(error: DataError) -> bool:
+    """Whether the file could not be reached. Unlike a fault in its content, that may pass."""
+    return isinstance(error.__cause__, OSError)
 
 
 def image_size(path: StrPath) -> tuple[int, int]:

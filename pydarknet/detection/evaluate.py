@@ -9,7 +9,7 @@ from statistics import fmean
 import numpy as np
 
 from pydarknet.data.dataset import Dataset, scan
-from pydarknet.data.images import fit_truths
+from pydarknet.data.images import fit_truths, is_io_error
 from pydarknet.detection.find import Detections, objects_in
 from pydarknet.detection.inputs import PreparedImage, read_ahead
 from pydarknet.errors import DataError, log
@@ -103,15 +103,21 @@ def scan_validation(data: DataFile, classes: int) -> tuple[Dataset, Dataset | No
 
 
 def prepare_all(
-    paths: Sequence[Path], network: Network, letterbox: bool, known_bad: Container[Path] = ()
+    paths: Sequence[Path], network: Network, letterbox: bool, known_bad: Container[Path] | None = None
 ) -> Iterator[PreparedImage | None]:
-    """Each image as the network takes it, or None if it is unreadable."""
+    """Each image as the network takes it, or None if it is unreadable.
+
+    `known_bad` is what a scan could not read. An I/O error on any other image is then raised:
+    counting its boxes as missed would give a score that is not the network's.
+    """
     pendings = read_ahead(paths, network.settings, letterbox)
     for path, pending in zip(paths, pendings, strict=True):
         try:
             yield pending.result()
         except DataError as error:
-            if path not in known_bad:
+            if known_bad is None or path not in known_bad:
+                if known_bad is not None and is_io_error(error):
+                    raise
                 log.warning("%s; its boxes count as missed", error)
             yield None
 

@@ -7,6 +7,7 @@ import math
 import os
 import re
 from enum import Enum
+from pathlib import Path
 from typing import NamedTuple
 
 from pydarknet.errors import DataError
@@ -67,9 +68,25 @@ def label_name(image_name: str) -> str:
 
 
 def label_paths(image: StrPath) -> list[str]:
-    """Where an image's label file may be. A new one goes in the last place."""
+    """Where an image's label file may be."""
     folder, name = os.path.split(image)
     return [os.path.join(place, label_name(name)) for place in label_folders(folder)]
+
+
+def new_label_path(image: StrPath) -> str:
+    """Where a new label file goes: beside the image, unless its set keeps them under labels/.
+
+    A set does so if the image's folder has its counterpart there. It also does if labels/ is in the
+    working folder, or if the set has VOC's layout, for which C looks nowhere else.
+    """
+    beside, *mirrored = label_paths(image)
+    for path in mirrored:
+        folder, here = Path(os.path.abspath(path)).parent, Path.cwd()
+        tree = next(parent for parent in (folder, *folder.parents) if parent.name == "labels")
+        is_voc = Path(image).parent.name == "JPEGImages"
+        if folder.is_dir() or is_voc or (tree.is_dir() and tree.is_relative_to(here)):
+            return path
+    return beside
 
 
 def label_row(class_id: int, left: float, top: float, right: float, bottom: float) -> str | None:

@@ -141,3 +141,13 @@ def test_check_needs_a_train_list_but_only_warns_of_a_missing_valid(make_set, ca
     (problem,) = check_lists(read_data("a.data"), None).problems
     assert problem.startswith("a.data:1: the train list absent.txt does not exist")
     assert "a.data:2: the valid list coco_testdev does not exist" in caplog.text
+
+
+def test_an_image_that_is_away_raises_and_is_read_once_it_is_back(make_set):
+    dataset = scan(make_set(["a.png"], {"a.txt": ROW}), 2)
+    Path("a.png").rename("away")
+    with pytest.raises(DataError) as raised:
+        dataset.image(0)
+    assert isinstance(raised.value.__cause__, OSError)
+    Path("away").rename("a.png")
+    assert dataset.image(0).shape == (24, 32, 3)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,6 +12,7 @@ from pydarknet.formats.labels import (
     LabelWarning,
     label_folders,
     label_name,
+    new_label_path,
     read_labels,
 )
 
@@ -126,3 +129,23 @@ def test_any_numbers_give_a_box_inside_the_image_or_are_accounted_for(read, row)
     for _, x, y, w, h in labels.boxes:
         assert min(w, h) > 0
         assert max(abs(x - 0.5) + w / 2, abs(y - 0.5) + h / 2) <= 0.5 + 1.1e-4
+
+
+@pytest.mark.parametrize(
+    ("image", "folders", "expected"),
+    [
+        ("photos/a.jpg", [], "photos/a.txt"),
+        ("photos/a.jpg", ["../../labels"], "photos/a.txt"),
+        ("images/a.jpg", [], "images/a.txt"),
+        ("images/a.jpg", ["labels"], "labels/a.txt"),
+        ("images/new/a.jpg", ["labels/train"], "labels/new/a.txt"),
+        ("../set/images/val/a.jpg", ["../set/labels/val"], "../set/labels/val/a.txt"),
+        ("VOC2007/JPEGImages/a.jpg", [], "VOC2007/labels/a.txt"),
+    ],
+)
+def test_a_new_label_file_stays_in_its_set(tmp_path, monkeypatch, image, folders, expected):
+    (tmp_path / "raw/project").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "raw/project")
+    for folder in folders:
+        Path(folder).mkdir(parents=True)
+    assert Path(new_label_path(Path(image))) == Path(expected)
