@@ -42,6 +42,7 @@ def add_arguments(parser: Parser) -> None:
         "-batch_norm", choices=BATCH_NORM, help="the statistics (default: rolling, if the weights have them)"
     )
     flag("-seed", type=at_least(0), default=0, metavar="N", help="for random layers and dropout (default: 0)")
+    flag("-loss", type=Path, metavar="FILE.py", help="an edited copy of the loss, to run in its place")
     parser.add_network_flags()
 
 
@@ -68,7 +69,7 @@ def run(args: argparse.Namespace) -> None:
     if args.json and (args.json == page or (args.json.is_file() and args.json.suffix.lower() != ".json")):
         raise DataError(f"-json would replace {args.json}; give it a name that ends in .json")
     data = read_data(args.data)
-    architecture = open_architecture(args.cfg, args.dialect, args.weights)
+    architecture = open_architecture(args.cfg, args.dialect, args.weights, loss=args.loss)
     names = class_names(architecture, data)
     _override_options(architecture, args)
     width, height = args.width or architecture.settings.width, args.height or architecture.settings.height
@@ -88,6 +89,7 @@ def run(args: argparse.Namespace) -> None:
     result["about"] = {
         "Image": str(args.image),
         "Network": f"{architecture.path}, dialect {architecture.dialect.name}, on {network.device}",
+        "Loss": architecture.last_head.describe_loss(),
         "Weights": weights,
         "Resize": example.resize,
         "Batch norm": f"{BATCH_NORM[batch_norm]}: net.loss(images, truths, training={training})",

@@ -1,6 +1,7 @@
 """What every kind of layer has in common."""
 
 from collections.abc import Sequence
+from types import ModuleType
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ class Context(NamedTuple):
     earlier: Sequence["Layer"]
     image_channels: int
     dialect: Dialect
+    loss: ModuleType | None = None  # the user's own, for the heads
 
     def channels(self, index: int) -> int:
         return self.image_channels if index == IMAGE else self.earlier[index].channels

@@ -6,8 +6,10 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 
 from pydarknet.backends.tape import Tensor
-from pydarknet.layers.base import Layer
+from pydarknet.formats.cfg import Section
+from pydarknet.layers.base import Context, Layer
 from pydarknet.layers.passes import Pass
+from pydarknet.loss.custom import source_digest
 
 Read = Callable[[Tensor], np.ndarray]  # copies a tensor of a finished pass to the host
 
@@ -25,9 +27,27 @@ class Head(Layer):
     """If the pass has truths, `forward` also sets the layer's delta."""
 
     truth_width: ClassVar[int]  # an image's truths are rows of this many numbers
+    loss: Any  # the module that has the loss: one in `pydarknet.loss`, or the user's copy of it
+    loss_function: ClassVar[str]  # the function that tells this module from the other losses
+    loss_reason = ""  # why it is that one, where there is a choice
+    loss_digest: str | None = None  # of the user's file
     classes: int
     channels_per_class = 1  # in its input
     random = 0.0  # the last head's, if not 0, varies the input's size in training
+
+    def __init__(self, section: Section, context: Context) -> None:
+        super().__init__(section, context)
+        if context.loss:
+            if not hasattr(context.loss, self.loss_function):
+                raise section.error(
+                    f"this layer runs `{self.loss_function}`, which {context.loss.__file__} does not have. "
+                    f"Its loss is {self.describe_loss()}; edit a copy of that file"
+                )
+            self.loss, self.loss_reason = context.loss, "asked for"
+            self.loss_digest = source_digest(context.loss)
+
+    def describe_loss(self) -> str:
+        return f"{self.loss.__file__} ({self.loss_reason or f'that of [{self.section.kind}]'})"
 
     def check_network(self, layers: Sequence[Layer]) -> None:
         """Raise a CfgError if the layers do not suit the heads. Only the last head is asked."""

@@ -20,7 +20,7 @@ class Region(Yolo):
     """Its `anchors` are in cells, not pixels."""
 
     name = "region"
-    loss = region
+    loss, loss_function = region, "forward_region_layer"
     loss_options = ("ignore_thresh",)
 
     def __init__(self, section: Section, context: Context) -> None:

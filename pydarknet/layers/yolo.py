@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from pydarknet.backends.reference import Array
+from pydarknet.dialect import Dialect
 from pydarknet.errors import log
 from pydarknet.formats.cfg import Section
+from pydarknet.formats.data import MAX_CLASSES
 from pydarknet.layers.base import Context
 from pydarknet.layers.detection_head import DetectionHead, HeadTensors
 from pydarknet.layers.passes import Pass
@@ -17,7 +19,8 @@ from pydarknet.loss.objectives import Objective, cross_entropy, squared_error
 
 class Yolo(DetectionHead):
     name = "yolo"
-    loss: Any = yolo  # the module
+    loss: Any = yolo
+    loss_function = "forward_yolo_layer"
     loss_arguments: tuple[Any, ...] = ()  # what its functions take after the layer
     loss_options: tuple[str, ...] = ("ignore_thresh", "truth_thresh")
     cost_is = "the sum of squared deltas"  # these three are for `explain`
@@ -25,8 +28,10 @@ class Yolo(DetectionHead):
     box_loss: str | None = None  # the formula of a loss on IoU
 
     def __init__(self, section: Section, context: Context) -> None:
+        if section.kind == "yolo":
+            self.loss_reason = _why_this_loss(section, context.dialect)
         super().__init__(section, context)
-        self.classes = section.integer("classes", 20, low=1)
+        self.classes = section.integer("classes", 20, low=1, high=MAX_CLASSES)
         self.anchors = _read_anchors(section)
         self.jitter = section.number("jitter", 0.2, low=0, high=1)
         self.random = section.number("random", 0.0, low=0)
@@ -111,6 +116,13 @@ class Yolo(DetectionHead):
             output=output,
             delta=delta,
         )
+
+
+def _why_this_loss(section: Section, dialect: Dialect) -> str:
+    if "loss" in section:
+        return f"{section.where('loss')} has loss={section.text('loss')}"
+    other = "; loss=yolov3 in each [yolo] selects the original's yolo.py" * (dialect.loss != "yolov3")
+    return f"that of the {dialect.name} dialect{other}"
 
 
 def _read_anchors(section: Section) -> np.ndarray:

@@ -18,7 +18,7 @@ TRACKING_KEYS = ("track_history_size", "sim_thresh", "dets_for_track", "dets_for
 
 
 class YoloV4(Yolo):
-    loss = yolov4
+    loss, loss_function = yolov4, "forward_yolov4_layer"
     last_owns_box = False
 
     def __init__(self, section: Section, context: Context) -> None:

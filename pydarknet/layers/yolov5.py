@@ -17,7 +17,7 @@ BALANCE = (4.0, 1.0, 0.25, 0.06)
 
 
 class YoloV5(Yolo):
-    loss = yolov5
+    loss, loss_function = yolov5, "forward_yolov5_layer"
     loss_options = ("anchor_t",)
     cost_is, last_owns_box, box_loss = "the loss itself", False, "gain · mean of 1 − CIoU"
 

@@ -70,7 +70,7 @@ def forward_yolo_layer(b: int, l: YoloLayer, truths: Truths, report: Report) -> 
         for n in range(l.n):
             if l.mask[n] == anchor:  # an anchor that is not in `mask` is another layer's
                 location = slot_under(l, truth, n)
-                set_delta(l, entry_index(l, b, location, OBJECTNESS), target=1, weight=1)
+                delta_objectness(l, b, location, target=1)
                 delta_yolo_box(l, b, location, truth)
                 delta_yolo_class(l, b, location, true_class)
                 log_responsible(report, l, b, location, get_yolo_box(l, b, location), truths, t)
@@ -84,15 +84,14 @@ def forward_yolo_layer(b: int, l: YoloLayer, truths: Truths, report: Report) -> 
 def judge_slot(l: YoloLayer, b: int, location: int, truths: Truths) -> int:
     """Train a slot by how well its *predicted* box overlaps any truth. Returns its role."""
     best_iou, best_t = best_truth(get_yolo_box(l, b, location), truths, b)
-    objectness = entry_index(l, b, location, OBJECTNESS)
     if best_iou > l.truth_thresh:  # stock cfgs say 1, which no IoU exceeds
-        set_delta(l, objectness, target=1, weight=1)
+        delta_objectness(l, b, location, target=1)
         delta_yolo_box(l, b, location, truth_box(truths, b, best_t))
         delta_yolo_class(l, b, location, truth_class(truths, b, best_t))
         return PROMOTED
     if best_iou > l.ignore_thresh:  # too good to punish: its delta stays 0
         return IGNORED
-    set_delta(l, objectness, target=0, weight=1)
+    delta_objectness(l, b, location, target=0)
     return BACKGROUND
 
 
@@ -104,6 +103,13 @@ def set_delta(l: YoloLayer, index: int, target: float, weight: float) -> None:
     """Every delta of this loss is written here."""
     l.delta[index] = weight * (target - l.output[index])
     record_target(l.record, index, target, weight)
+
+
+@scalar
+def delta_objectness(l: YoloLayer, b: int, location: int, target: float) -> None:
+    """The target is 1 where a slot should find an object, and 0 where it should not."""
+    index = entry_index(l, b, location, OBJECTNESS)
+    set_delta(l, index, target, weight=1)
 
 
 @scalar

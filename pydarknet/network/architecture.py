@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from pydarknet.dialect import Dialect, choose_dialect
 from pydarknet.errors import CfgError, WeightsError, log
@@ -13,6 +14,7 @@ from pydarknet.layers import KINDS
 from pydarknet.layers.base import IMAGE, Context, Layer
 from pydarknet.layers.head import Head
 from pydarknet.layers.passes import Shape
+from pydarknet.loss.custom import load_loss
 from pydarknet.network.settings import Settings
 
 MAX_MAP = 2**30  # values in one layer's output for one image; yolov3's largest at 608 has 12 million
@@ -27,8 +29,13 @@ class Architecture:
         weights: Path | None = None,
         *,
         overrides: Mapping[str, object] | None = None,
+        loss: StrPath | None = None,
     ) -> None:
-        """`overrides` replace options of [net], as if the cfg had them. Those that are None are skipped."""
+        """`overrides` replace options of [net], as if the cfg had them. Those that are None are skipped.
+
+        `loss` is a Python file for the heads to run in place of their own.
+        """
+        self.custom_loss = None if loss is None else load_loss(loss)
         self.path = Path(cfg)
         sections = read_cfg(self.path)
         sections[0].override(overrides or {})
@@ -76,6 +83,10 @@ class Architecture:
     def announce(self) -> None:
         log.info("Dialect: %s (%s)", self.dialect.name, self.dialect_reason)
 
+    def announce_loss(self) -> None:
+        for description in {head.loss: head.describe_loss() for head in reversed(self.heads)}.values():
+            log.info("Loss: %s", description)
+
     def describe(self) -> str:
         """A table of the layers, like the one that C prints."""
         shapes = self.shapes(self.settings.width, self.settings.height)
@@ -118,7 +129,9 @@ class Architecture:
     def _add_layer(self, section: Section) -> None:
         if section.kind not in KINDS:
             raise section.error(f"this kind of layer is not supported; those that are: {', '.join(KINDS)}")
-        layer = KINDS[section.kind](section, Context(self.layers, self.settings.channels, self.dialect))
+        layer = KINDS[section.kind](
+            section, Context(self.layers, self.settings.channels, self.dialect, self.custom_loss)
+        )
         layer.inputs = tuple(self._last_writer(index) for index in layer.inputs)
         for index in layer.inputs:
             if index != IMAGE and isinstance(self.layers[index], Head):
@@ -169,9 +182,11 @@ class Architecture:
         return ""
 
 
-def open_architecture(cfg: StrPath, dialect: str = "auto", weights: Path | None = None) -> Architecture:
+def open_architecture(
+    cfg: StrPath, dialect: str = "auto", weights: Path | None = None, **options: Any
+) -> Architecture:
     """Find a cfg as the command line does, read it, and log its dialect."""
-    architecture = Architecture(find_file(cfg), dialect, weights)
+    architecture = Architecture(find_file(cfg), dialect, weights, **options)
     architecture.announce()
     return architecture
 

@@ -7,7 +7,8 @@ import numpy as np
 PAGE = Path(__file__).parents[2] / "docs/yolo-loss.md"
 
 
-def test_the_examples_of_the_lesson_print_what_it_says():
+def test_the_examples_of_the_lesson_print_what_it_says(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     text = re.sub(r"(?m)^```.*$", "", PAGE.read_text("utf-8"))
     examples = doctest.DocTestParser().get_doctest(text, {}, PAGE.name, str(PAGE), 0)
     with np.printoptions():

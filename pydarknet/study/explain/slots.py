@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from pydarknet.detection.evaluate import best_overlaps
 from pydarknet.layers.detection_head import DetectionHead, HeadLoss
 from pydarknet.layers.passes import Shape
 from pydarknet.layers.yolo import Yolo
 from pydarknet.loss import report
-from pydarknet.loss.boxes import Box, box_iou
+from pydarknet.loss.boxes import Box
 from pydarknet.loss.record import FIELDS, HAS_TARGET, TARGET, WEIGHT
 from pydarknet.loss.yolo import FIRST_CLASS, entry_index
 
@@ -42,21 +43,11 @@ class Slots:
         self.record = loss.record.reshape(-1, FIELDS)[self.indices].astype(np.float64)
         with np.errstate(over="ignore"):
             self.boxes = np.stack(head.get_box(self.layer, locations), axis=1)
-        self.best_iou, self.best_truth = self._overlaps()
+        predicted, true = (np.insert(boxes, 0, 0, axis=1) for boxes in (self.boxes, truths[:, 1:]))  # class 0
+        self.best_truth, self.best_iou = best_overlaps(predicted, true, 0)  # −1 if it touches none
 
     def truth(self, t: int) -> Box:
         return Box(*self.truths[t, 1:])
-
-    def _overlaps(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each predicted box, its greatest IoU, and with which truth: −1 if it touches none."""
-        best_iou, best_truth = np.zeros(len(self.boxes)), np.full(len(self.boxes), -1)
-        for t, (_, *truth) in enumerate(self.truths.tolist()):
-            apart = abs(self.boxes[:, :2] - truth[:2]) >= (self.boxes[:, 2:] + truth[2:]) / 2
-            for location in np.flatnonzero(~apart.any(axis=1)):
-                iou = box_iou(Box(*self.boxes[location].tolist()), Box(*truth))
-                if iou > best_iou[location]:
-                    best_iou[location], best_truth[location] = iou, t
-        return best_iou, best_truth
 
 
 def list_slots(slots: Slots) -> list[dict[str, Any]]:

@@ -10,6 +10,8 @@ from pydarknet.study.explain.slots import Slots
 
 Pairs = list[tuple[int, int]]  # truth and location, in the order in which a loss writes them
 
+MOST_SHARING = 5  # truths listed in `shared_with`. Listing all would take space quadratic in their number
+
 
 class Anchor(NamedTuple):
     anchor: int  # its number in the cfg
@@ -80,9 +82,10 @@ def _by_yolov3(slots: Slots) -> Pairs:
 
 
 def _places(slots: Slots, pairs: Pairs, last_owns_box: bool) -> list[tuple[int, dict[str, Any]]]:
-    claims = defaultdict(list)
+    claims: defaultdict[int, list[int]] = defaultdict(list)
     for t, location in pairs:
         claims[location].append(t)
+    firsts = {location: sorted(set(truths))[: MOST_SHARING + 1] for location, truths in claims.items()}
     return [
         (
             t,
@@ -95,7 +98,7 @@ def _places(slots: Slots, pairs: Pairs, last_owns_box: bool) -> list[tuple[int, 
                     )
                 ),
                 "location": location,
-                "shared_with": sorted(set(claims[location]) - {t}),
+                "shared_with": [other for other in firsts[location] if other != t][:MOST_SHARING],
                 "lost_to": claims[location][-1] if last_owns_box and claims[location][-1] != t else None,
             },
         )

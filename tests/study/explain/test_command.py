@@ -139,3 +139,29 @@ def test_a_breakpoint_in_the_loss_is_hit_on_the_reference_device(explain):
     finally:
         sys.settrace(before)
     assert seen == [(4, 3), (8, 3)]
+
+
+def test_an_edited_loss_shows_its_own_targets_weights_and_deltas(explain):
+    source = Path(yolo.__file__).read_text("utf-8")
+    focal = "set_delta(l, index, target, weight=(target - l.output[index]) ** 2)"
+    Path("focal.py").write_text(source.replace("set_delta(l, index, target, weight=1)", focal), "utf-8")
+    data = explain("-loss", "focal.py")
+    assert "focal.py (asked for)" in data["out"]
+    for slot in (slot for head in data["heads"] for slot in head["slots"] if slot["role"] != "ignored"):
+        output, target, weight, delta = (slot[key][4] for key in ("output", "target", "weight", "delta"))
+        assert target == (slot["role"] == "responsible")
+        assert (weight, delta) == approx([(target - output) ** 2, (target - output) ** 3], abs=1e-6)
+
+
+def test_the_loss_in_use_is_named_with_the_reason(explain):
+    assert "yolo.py (that of the pjreddie dialect)" in explain()["out"]
+    assert "yolov4.py (that of the alexeyab dialect; loss=yolov3" in explain("-dialect", "alexeyab")["out"]
+
+
+def test_the_page_grows_in_proportion_to_the_boxes(explain):
+    sizes = []
+    for boxes in 100, 200, 400:
+        Path("one.txt").write_text("0 .3 .6 .375 .75\n" * boxes)  # all in one slot
+        explain()
+        sizes.append(Path("explain.html").stat().st_size)
+    assert sizes[2] - sizes[1] == approx(2 * (sizes[1] - sizes[0]), rel=0.02)
