@@ -1,10 +1,13 @@
-"""Ctrl-C, SIGTERM and a closed terminal, held back until it is safe to stop."""
+"""Ctrl-C, SIGTERM and a closed terminal: all three stop the work by an exception, where that is safe."""
 
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Self
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Self
+
+CLEANUP_SECONDS = 3  # after a signal, further ones are ignored for so long
 
 
 class Interrupted(KeyboardInterrupt):
@@ -15,25 +18,59 @@ class Interrupted(KeyboardInterrupt):
         self.number = number
 
 
+@contextmanager
+def _handled_by(handler: Callable[[int, object], None]) -> Iterator[None]:
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():  # no other thread gets signals
+            numbers = [signal.SIGINT, signal.SIGTERM]
+            if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+                numbers.append(signal.SIGHUP)
+            for number in numbers:
+                stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """A signal raises `Interrupted` at once. Terminals and `timeout` send two, so the second is ignored."""
+    ignored_until = 0.0
+
+    def stop(number: int, _: object) -> None:
+        nonlocal ignored_until
+        if time.monotonic() >= ignored_until:
+            ignored_until = time.monotonic() + CLEANUP_SECONDS
+            raise Interrupted(number)
+
+    with _handled_by(stop):
+        yield
+
+
+@contextmanager
+def deferred() -> Iterator[None]:
+    """A signal waits for the end of the block, and then goes to the handler that it would have reached."""
+    received: list[int] = []
+    try:
+        with _handled_by(lambda number, _: received.append(number)):
+            yield
+    finally:
+        if received:
+            signal.raise_signal(received[0])
+
+
 class Interrupts:
     """While this is entered, signals raise `Interrupted` only inside `allowed()`."""
 
     def __init__(self) -> None:
         self._received: int | None = None
         self._allowed = False
-        self._previous: dict[int, Any] = {}
+        self._handlers = ExitStack()
 
     def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():  # no other thread gets signals
-            numbers = [signal.SIGINT, signal.SIGTERM]
-            if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
-                numbers.append(signal.SIGHUP)
-            self._previous = {number: signal.signal(number, self._receive) for number in numbers}
+        self._handlers.enter_context(_handled_by(self._receive))
         return self
 
     def __exit__(self, *_: object) -> None:
-        for number, handler in self._previous.items():
-            signal.signal(number, handler)
+        self._handlers.close()
 
     @contextmanager
     def allowed(self) -> Iterator[None]:

@@ -5,15 +5,15 @@ It imports the library inside `run`, so that `--help` loads none of NumPy, Numba
 """
 
 import argparse
-import os
 import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from pydarknet.cli.arguments import Parser
-from pydarknet.cli.console import logging_to_stderr
+from pydarknet.cli.console import standard_streams
 from pydarknet.errors import DarknetError, log
+from pydarknet.interrupts import interruptible
 
 # name: (module, summary)
 COMMANDS = {
@@ -54,16 +54,15 @@ USAGE_ERROR = 2
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
-    with logging_to_stderr():
+    with standard_streams(), interruptible():
         try:
             status = _dispatch(words)
             sys.stdout.flush()
         except SystemExit as stop:  # argparse, after --help or a usage error
             return int(stop.code or 0)
-        except KeyboardInterrupt:
-            return 128 + signal.SIGINT
-        except BrokenPipeError:  # as after `| head`. Python flushes once more on its way out
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except KeyboardInterrupt as stop:
+            return 128 + getattr(stop, "number", signal.SIGINT)
+        except BrokenPipeError:  # as after `| head`
             return 1
         except DarknetError as error:
             log.error("%s", "\n".join([str(error), *getattr(error, "__notes__", [])]))

@@ -6,7 +6,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NoReturn
 
+from pydarknet.cli.console import printable
 from pydarknet.errors import DarknetError
+from pydarknet.shell import install_command
 
 FILES = {
     "data": "the .data file, which names the image lists and the classes",
@@ -17,10 +19,11 @@ FILES = {
 
 
 class Parser(argparse.ArgumentParser):
-    """Flags have one dash, and are never abbreviated."""
+    """Flags have one dash, and are never abbreviated. Every `type=Path` goes through `typed_path`."""
 
     def __init__(self, prog: str, description: str) -> None:
         super().__init__(prog=prog, description=description, allow_abbrev=False, add_help=False)
+        self.register("type", Path, lambda text: Path(typed_path(text)))
         self.add_argument("-h", "-help", "--help", action="help", help="show this help")
 
     def _get_option_tuples(self, option_string: str) -> list[Any]:
@@ -28,7 +31,7 @@ class Parser(argparse.ArgumentParser):
         return []
 
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {message}\n{self.format_usage()}")
+        self.exit(2, f"error: {printable(message)}\n{self.format_usage()}")
 
     def add_file(self, kind: str, *, optional: bool = False, help: str | None = None) -> None:
         nargs = "?" if optional else None
@@ -39,7 +42,9 @@ class Parser(argparse.ArgumentParser):
 
     def add_job_name_flag(self, default: str) -> None:
         about = f"write NAME.data, NAME_train.txt and so on (default: {default})"
-        self.add_argument("-out", type=lambda name: name.removesuffix(".data"), metavar="NAME", help=about)
+        self.add_argument(
+            "-out", type=lambda name: typed_path(name).removesuffix(".data"), metavar="NAME", help=about
+        )
 
     def add_network_flags(self) -> None:
         """These set `dialect`, `device` and `threads`."""
@@ -60,6 +65,13 @@ class Parser(argparse.ArgumentParser):
     def add_precision_flag(self, default: str = "fp32") -> None:
         about = f"on a GPU: fp32, or the faster tf32 or bf16 (default: {default})"
         self.add_argument("-precision", default=default, metavar="NAME", help=about)
+
+
+def typed_path(text: str) -> str:
+    """A path as it stands if it exists, and otherwise as a .data file would read it."""
+    from pydarknet.formats.files import clean_path, exists
+
+    return text if exists(text) or "://" in text else clean_path(text)
 
 
 def gpu_index(text: str) -> str:
@@ -86,6 +98,4 @@ def fraction(text: str) -> float:
 
 def require_extra(extra: str, module: str, purpose: str) -> None:
     if find_spec(module) is None:
-        raise DarknetError(
-            f'{purpose} needs an extra; in pydarknet\'s checkout, run: pip install ".[{extra}]"'
-        )
+        raise DarknetError(f"{purpose} needs an extra; to install it:\n  {install_command(extra)}")

@@ -1,12 +1,40 @@
 """Results go to standard output; the library's log and the progress bar go to standard error."""
 
+import errno
 import io
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
+from typing import Any
 
 from pydarknet.errors import log
+
+_ESCAPES = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if chr(code) not in "\t\n"}
+
+
+def printable(text: str) -> str:
+    """Control characters as \\x1b and so on, so that no class or file name can command the terminal."""
+    return text.translate(_ESCAPES)
+
+
+class _Stdout:
+    """Stands in for `sys.stdout`, and makes all that is printed `printable`."""
+
+    def __init__(self) -> None:
+        self._stream = sys.stdout
+
+    def write(self, text: str) -> int:
+        try:
+            return self._stream.write(printable(text))
+        except OSError as cause:  # Python flushes once more on its way out, and would fail again
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+            code = errno.EPIPE if cause.errno == errno.EINVAL else cause.errno  # Windows's closed pipe
+            raise OSError(code, cause.strerror, "standard output") from None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 class _Stderr(logging.Handler):
@@ -15,18 +43,27 @@ class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         with suppress(OSError):  # a closed terminal must not stop the save that follows it
-            print(f"{prefix}{record.getMessage()}\n", end="", file=sys.stderr, flush=True)  # in one piece
+            sys.stderr.write(f"{prefix}{printable(record.getMessage())}\n")
+            sys.stderr.flush()
 
 
 @contextmanager
-def logging_to_stderr() -> Iterator[None]:
+def standard_streams() -> Iterator[None]:
+    """Set the three streams up for a command. One that is closed acts as the null device."""
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        if getattr(sys, name) is None:  # this takes its descriptor too, which an output file would get
+            descriptor = os.open(os.devnull, os.O_RDWR)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, mode, errors="backslashreplace"))
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # for `| tee`, and any name
+        encoding = None if sys.stdout.isatty() else "utf-8"  # Windows would write files in its code page
+        sys.stdout.reconfigure(encoding=encoding, line_buffering=True, errors="backslashreplace")
     handlers, level = log.handlers, log.level
     log.handlers = [_Stderr()]
     log.setLevel(logging.INFO)
     try:
-        yield
+        with redirect_stdout(_Stdout()):
+            yield
     finally:
         log.handlers = handlers
         log.setLevel(level)
@@ -64,5 +101,5 @@ def progress_bar(
         if steps_per_second := bar.tasks[0].speed:
             bar.update(task, speed=f"{steps_per_second * images_per_step:.1f} images/s")
 
-    with bar:
+    with bar, redirect_stdout(_Stdout()):  # the bar has replaced sys.stdout
         yield advance

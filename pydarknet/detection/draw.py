@@ -24,7 +24,7 @@ def draw_detections(
     The image is a path, or an array as `detect` takes it.
     """
     canvas = _new_canvas(image)
-    size = max(SMALLEST_TEXT, max(canvas.shape) // 45)
+    size = text_size(canvas)
     ranked = sorted(detections, key=lambda detection: detection.confidence)
     for detection in ranked:
         _draw_box(canvas, detection, size // 6)
@@ -32,6 +32,10 @@ def draw_detections(
         text = f"{detection.name} {detection.confidence:.0%}" if confidences else detection.name
         _paste_label(canvas, _label(text, detection.name, detection.class_id, size), detection)
     return canvas
+
+
+def text_size(image: np.ndarray) -> int:
+    return max(SMALLEST_TEXT, max(image.shape) // 45)
 
 
 @cache

@@ -12,8 +12,9 @@ from matplotlib.font_manager import FontProperties
 
 from pydarknet.detection.draw import font_file
 from pydarknet.detection.evaluate import Evaluation
-from pydarknet.formats.writing import atomic_write
+from pydarknet.formats.writing import SIGNATURE, atomic_write
 
+CHART = rb"Software\0Matplotlib"  # for `check_outputs`, where the command chooses the name
 MOST_NAMED = 10  # classes in the legend: matplotlib has so many colours
 
 
@@ -59,5 +60,5 @@ def png(figure: Figure) -> bytes:
         warnings.filterwarnings(
             "ignore", "Glyph|Matplotlib currently does not support"
         )  # `font_file` has told
-        figure.savefig(buffer, format="png", dpi=110)
+        figure.savefig(buffer, format="png", dpi=110, metadata={"Comment": SIGNATURE.decode()})
     return buffer.getvalue()
