@@ -84,6 +84,7 @@ def load_network(
     seed: int = 0,
     threads: int | None = None,
     precision: str = "fp32",
+    loss: StrPath | None = None,
 ) -> Model:
     """Build the network that `cfg` describes.
 
@@ -93,9 +94,10 @@ def load_network(
     names    a .names file. By default COCO's names for 80 classes, and otherwise numbers
     seed     fixes the random weights and dropout
     precision  on a GPU: fp32, or the faster tf32 or bf16
+    loss     an edited copy of the loss's module, to run in its place
     """
     weights = None if weights is None else Path(weights)
-    architecture = Architecture(find_file(cfg), dialect, weights)
+    architecture = Architecture(find_file(cfg), dialect, weights, loss=loss)
     labels = names_in(names, architecture)
     parameters = Parameters(architecture, seed)
     complete = weights is None or parameters.load(weights, complete=False)
@@ -120,6 +122,7 @@ def train(
     dialect: str = "auto",
     threads: int | None = None,
     precision: str = "tf32",
+    loss: StrPath | None = None,
 ) -> Path:
     """Do what `pydarknet detector train` does, and return the path of the final weights.
 
@@ -137,6 +140,7 @@ def train(
         device=device,
         threads=threads,
         precision=precision,
+        loss=loss,
         validating=Validating() if validate else None,
     ) as run:
         try:

@@ -35,6 +35,7 @@ def add_arguments(parser: Parser) -> None:
     flag("-iou_thresh", type=fraction, default=0.5, metavar="IOU", help="a match's overlap (default: 0.5)")
     flag("-show_imgs", action="store_true", help="save the first augmented images, with their boxes")
     flag("-verbose", action="store_true", help="print Region lines per subdivision, and loading times")
+    flag("-loss", type=Path, metavar="FILE.py", help="an edited copy of the loss, to run in its place")
     parser.add_network_flags()
     parser.add_precision_flag("tf32")
     flag("-gpus", type=mpiexec.gpu_list, default=(), metavar="0,1", help="share each batch among these GPUs")
@@ -73,7 +74,7 @@ def _open_and_train(args: argparse.Namespace, ranks: "Ranks") -> None:
     from pydarknet.training.validation import Validating
 
     data, cfg = read_data(args.data), find_file(args.cfg)
-    names = "clear", "seed", "dialect", "device", "threads", "precision", "gpus"
+    names = "clear", "seed", "dialect", "device", "threads", "precision", "gpus", "loss"
     options = {name: getattr(args, name) for name in names}
     validating = Validating(args.mAP_epochs, args.iou_thresh) if args.map else None
     with open_run(data, cfg, args.weights, ranks=ranks, validating=validating, **options) as training:

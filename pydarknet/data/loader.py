@@ -1,24 +1,51 @@
 """Training batches, each prepared by threads while the one before it is in use."""
 
+import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
 from pydarknet.backends.reference import Array
 from pydarknet.data.dataset import Dataset
-from pydarknet.data.images import require_channels
+from pydarknet.data.images import is_io_error, require_channels
 from pydarknet.data.placement import Augmenter, Sampler
-from pydarknet.errors import DataError
+from pydarknet.errors import DataError, log
 from pydarknet.resources import usable_cores
 
 CACHE_BYTES = 1 << 30  # a data set that fits in this is decoded only once
 MAX_THREADS = 16
 STREAM = 0x10AD  # keeps these random numbers apart from others that come from the same seed
+OUTAGE_SECONDS = 60  # for so long, a file that cannot be opened is tried again
+FIRST_PAUSE, LONGEST_PAUSE = 0.05, 2.0  # seconds between two tries
 
 Batch = tuple[Array, list[np.ndarray]]
+T = TypeVar("T")
+
+
+def retry_io(read: Callable[[], T], cancelled: threading.Event | None = None) -> T:
+    """Call `read` until its images can be opened: a network drive may be away for a while."""
+    deadline, pause = time.monotonic() + OUTAGE_SECONDS, FIRST_PAUSE
+    cancelled = cancelled or threading.Event()
+    while True:
+        try:
+            return read()
+        except DataError as error:
+            if not is_io_error(error):
+                raise
+            if time.monotonic() >= deadline:
+                error.add_note(
+                    f"It was readable when the run began, and was tried for {OUTAGE_SECONDS} seconds."
+                )
+                raise
+            if pause < LONGEST_PAUSE <= 2 * pause:
+                log.warning("%s; trying again", error)
+            if cancelled.wait(pause):
+                raise
+            pause = min(2 * pause, LONGEST_PAUSE)
 
 
 class Loader:
@@ -60,6 +87,7 @@ class Loader:
         self._caching = dataset.pixels * channels <= CACHE_BYTES
         self._cache: dict[int, np.ndarray] = {}
         self._pool = ThreadPoolExecutor(min(usable_cores(), MAX_THREADS), "loader")
+        self._closed = threading.Event()
         self._iterations = iter(range(start + 1, stop + 1))
         self._pending = self._begin_batch()
 
@@ -67,6 +95,7 @@ class Loader:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._closed.set()
         self._pool.shutdown(cancel_futures=True)
         self.augmenter.finish()  # before the memory of an unused batch goes to other work
         self._pending = None
@@ -99,12 +128,12 @@ class Loader:
         return self.sampler(rng, pick, (out.shape[2], out.shape[1]), render)
 
     def _pick(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """A random image and its truths. An unreadable one costs one draw, whether it was known or not."""
+        """A random image and its truths. A damaged one costs one draw, whether it was known or not."""
         while len(self.dataset.unreadable) < self._distinct:
             index = int(rng.integers(len(self.dataset)))
             image = self._cache.get(index)
             if image is None:
-                image = self.dataset.image(index, self.channels)
+                image = retry_io(partial(self.dataset.image, index, self.channels), self._closed)
             if image is not None:
                 if self._caching:
                     self._cache[index] = image

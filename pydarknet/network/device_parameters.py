@@ -96,7 +96,7 @@ class DeviceParameters:
         """The fork's `ema_alpha`, after this iteration's update.
 
         From half way, a moving average follows the weights. It replaces them 1000 iterations before
-        the end, which leaves time for the rolling statistics to catch up.
+        the end.
         """
         alpha, total = self.settings.ema_alpha, self.settings.max_batches
         if not alpha or not total // 2 <= iteration <= total - EMA_MARGIN:

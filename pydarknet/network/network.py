@@ -8,7 +8,7 @@ import numpy as np
 
 from pydarknet.backends import open_backend
 from pydarknet.backends.noise import mix
-from pydarknet.backends.reference import Ops
+from pydarknet.backends.reference import MEAN, VARIANCE, Ops
 from pydarknet.errors import DarknetError, DataError
 from pydarknet.formats.files import StrPath
 from pydarknet.layers.base import Layer
@@ -160,6 +160,25 @@ class Network:
             self.device_parameters.update(rate)
             self.seen += self.settings.batch
             self.device_parameters.average(self.iteration)
+
+    def batch_statistics(self, images: np.ndarray) -> dict[int, np.ndarray]:
+        """By layer, the (2, C) mean and variance that batch norm finds in one subdivision, without dropout.
+
+        Frozen layers are left out.
+        """
+        with self._lock:
+            plan = self._run(PlanKey(len(images), self._size_of(images), training=True), images)
+            terms = plan.recorded.statistics
+            return {index: plan.read(terms[index])[0, [MEAN, VARIANCE]] for index in terms}
+
+    def set_statistics(self, statistics: Mapping[int, np.ndarray]) -> None:
+        """Replace the rolling means and variances of these layers."""
+        with self._lock:
+            self.device_parameters.invalidate()
+            for index, (mean, variance) in statistics.items():
+                state = self.device_parameters.states[index]
+                self.ops.write(state["rolling_mean"], mean)
+                self.ops.write(state["rolling_variance"], variance)
 
     def parameters(self) -> Parameters:
         """Up to date, on the host. They change at the next update or, with a GPU, at the next call."""

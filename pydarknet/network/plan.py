@@ -76,6 +76,9 @@ class Planner:
     def _record(self, key: PlanKey, states: Sequence[State]) -> NetworkPass:
         recorded = NetworkPass(key, self.architecture, states, self.ops)
         recorded.record(fuse_shortcuts=not self.keep)
+        if recorded.measures:
+            recorded.tape.results += recorded.statistics.values()
+            return recorded
         wanted = [recorded.saved[head.index] for head in self.architecture.heads]
         recorded.tape.results += tensors_in(wanted or recorded.outputs[recorded.layers[-1].index])
         return recorded

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from pydarknet.backends.reference import Ops
 from pydarknet.backends.tape import Tensor
 from pydarknet.layers.base import IMAGE, Layer
+from pydarknet.layers.dropout import Dropout
+from pydarknet.layers.head import Head
 from pydarknet.layers.passes import Pass, PlanKey, State
 from pydarknet.network.architecture import Architecture
 
@@ -27,17 +29,27 @@ class NetworkPass(Pass):
         super().__init__(key, architecture.shapes(key.size.w, key.size.h), states, backend, width)
         self.layers = architecture.layers
         self.stages: list[Stage] = []
+        self.statistics: dict[int, Tensor] = {}  # by layer, batch norm's terms in a pass that measures them
         self.outputs[IMAGE] = self.new((key.images, *key.size), backend.map_dtype)
         self.ops.copy(self.images.channels_last(), self.outputs[IMAGE])
+
+    @property
+    def measures(self) -> bool:
+        """A training pass without truths measures batch norm's statistics, and skips dropout and heads."""
+        return self.key.training and not self.key.capacity
 
     def record(self, fuse_shortcuts: bool) -> None:
         fused = self._fuse_shortcuts() if fuse_shortcuts else set()
         for layer in self.layers:
-            if layer.index in fused:
+            start = len(self.tape.calls)
+            if layer.index in fused or (self.measures and isinstance(layer, Dropout | Head)):
                 self.outputs[layer.index] = self.outputs[layer.index - 1]
             else:
                 self.outputs[layer.index] = layer.forward(self, *self.inputs(layer))
             self.stages.append(Stage(layer, False, len(self.tape.calls)))
+            for name, arguments in self.tape.calls[start:]:
+                if self.measures and name == "batch_norm_terms":
+                    self.statistics[layer.index] = arguments[-1]
         if self.key.backward:
             for layer in reversed(self.layers[self.key.first_trained :]):
                 if layer.index in self.deltas:

@@ -39,7 +39,7 @@ def _draw_losses(axes: Axes, columns: Mapping[str, np.ndarray]) -> None:
     axes.plot(iterations, columns["average"][shown], color="C0", label="its running average")
     axes.set(yscale="log", ylabel="loss")
     if "valid_loss" in columns:
-        highest = 10 * axes.get_ylim()[1]  # while the rolling statistics are young, it can be millions
+        highest = 10 * axes.get_ylim()[1]  # one wild measurement must not flatten the rest
         axes.plot(*_measured(columns, "valid_loss"), "o-", color="C1", label="validation")
         axes.set_ylim(top=min(axes.get_ylim()[1], highest))
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))

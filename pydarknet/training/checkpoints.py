@@ -99,6 +99,14 @@ class Checkpoints:
 
     close = wait
 
+    def best_seen(self) -> int | None:
+        """The images that this run's best weights have seen, if it has such a file."""
+        self.wait()
+        best = self.path(BEST)
+        if best.exists() and (self._tidied or self._is_own_past(best)):
+            return read_header(best)[0].seen
+        return None
+
     def raise_if_failed(self) -> None:
         if self._writing and self._writing.done():
             self.wait()

@@ -34,10 +34,11 @@ class History:
     def latest(self, name: str, default: float) -> float:
         return self._columns[name][-1] if name in self._columns else default
 
-    def highest(self, name: str) -> float:
-        return max(
-            (value for value in self._columns.get(name, ()) if not math.isnan(value)), default=-math.inf
-        )
+    def at(self, iteration: int, name: str) -> float:
+        """One cell, or NaN if there is none."""
+        if name not in self._columns or iteration not in self._columns["iteration"]:
+            return math.nan
+        return self._columns[name][self._columns["iteration"].index(iteration)]
 
     def columns(self) -> dict[str, np.ndarray]:
         return {name: np.array(column) for name, column in self._columns.items()}

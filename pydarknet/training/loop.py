@@ -1,9 +1,11 @@
 """The training loop: C's `train_detector`."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,8 +13,9 @@ from pydarknet.backends.reference import Ops
 from pydarknet.data.loader import Loader
 from pydarknet.data.placement import Augmenter
 from pydarknet.dialect import Dialect
-from pydarknet.errors import log
 from pydarknet.interrupts import Interrupts
+from pydarknet.network.network import Network
+from pydarknet.training.batch_norm import BatchNormStatistics
 from pydarknet.training.checkpoints import BEST, FINAL
 from pydarknet.training.records import Records
 from pydarknet.training.run import Run
@@ -21,6 +24,8 @@ from pydarknet.training.validation import Validation
 
 BACKUP_EVERY = 100  # iterations
 BACKUP_SECONDS = 600  # 100 iterations can take an hour on a CPU
+# The most time for measuring batch norm's statistics, before a backup by the clock and after a signal.
+CLOCK_SECONDS, SIGNAL_SECONDS = 15, 2
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,9 @@ def train(run: Run, callback: Callable[[Report], object] = lambda report: None) 
     calls the callback and saves.
     """
     network, ranks, interrupts = run.network, run.ranks, Interrupts()
-    saver, subdivisions = _Saver(run), ranks.subdivisions(network.settings)
+    subdivisions = ranks.subdivisions(network.settings)
+    statistics = BatchNormStatistics(network, partial(open_loader, run, subdivisions))
+    saver = _Saver(run, statistics, interrupts)
     with (
         interrupts,
         closing(run.checkpoints),
@@ -68,28 +75,46 @@ def train(run: Run, callback: Callable[[Report], object] = lambda report: None) 
             average = 0.9 * run.history.latest("average", step.loss) + 0.1 * step.loss
             run.history.begin(step.iteration)
             run.history.record(loss=step.loss, average=average, rate=step.rate)
-            if ranks.leads:
-                with saver.on_failure():
-                    validation = _validate_if_due(run, interrupts)
-                    records.add_latest()
+            with saver.on_failure():
+                try:
+                    validation = _measure_if_due(run, statistics, interrupts)
+                finally:
+                    if ranks.leads:
+                        records.add_latest()
+                if ranks.leads:
                     callback(Report(step, average, seconds, waited, run.sizes(step.iteration), validation))
+            if ranks.leads:
                 saver.save_if_due(seconds)
     return run.checkpoints.path(FINAL)
 
 
-def _validate_if_due(run: Run, interrupts: Interrupts) -> Validation | None:
-    """A run that resumes from before its best weights has had them moved aside, and saves new ones."""
-    if run.validator is None or not run.validator.is_due(run.network.iteration):
+def _measure_if_due(run: Run, statistics: BatchNormStatistics, interrupts: Interrupts) -> Validation | None:
+    """All ranks measure the statistics for a planned save. Every validation falls on such an iteration."""
+    iteration, metric = run.network.iteration, run.task.metric
+    if iteration % BACKUP_EVERY == 0 or _milestones(run.network):
+        with interrupts.allowed():
+            statistics.measure(run.ranks)
+    if run.validator is None or not run.validator.is_due(iteration):
         return None
+    best = run.checkpoints.best_seen()
+    to_beat = math.nan if best is None else run.history.at(best // run.network.settings.batch, metric)
     with interrupts.allowed():
-        validation = run.validator.measure(run.history.highest(run.task.metric))
-    run.history.record(**{run.task.metric: validation.mean_ap}, valid_loss=validation.loss)
-    if run.validator.is_early() and validation.loss > 10 * run.history.latest("average", 0):
-        log.info("These figures say little yet: as in C, batch norm's rolling statistics are still settling")
-    run.checkpoints.wait()  # for the first save, which moves an earlier run's best weights aside
-    if validation.is_best or not run.checkpoints.path(BEST).exists():
+        statistics.measure()
+        validation = run.validator.measure(to_beat)
+    run.history.record(**{metric: validation.mean_ap}, valid_loss=validation.loss)
+    if validation.is_best:
         run.save(BEST)
     return validation
+
+
+def _milestones(network: Network) -> list[str]:
+    """The suffixes of the checkpoints that are kept for this iteration.
+
+    The final weights go first: a backup that has reached max_batches cannot be resumed to get them.
+    """
+    iteration, last = network.iteration, network.settings.max_batches
+    numbered = is_numbered(iteration, last, network.dialect)
+    return [FINAL] * (iteration == last) + [f"_{iteration}.weights"] * numbered
 
 
 def is_numbered(iteration: int, max_batches: int, dialect: Dialect) -> bool:
@@ -99,8 +124,10 @@ def is_numbered(iteration: int, max_batches: int, dialect: Dialect) -> bool:
     return iteration % (1000 if max_batches < 10_000 else 10_000) == 0
 
 
-def open_loader(run: Run, subdivisions: range) -> Loader:
+def open_loader(run: Run, subdivisions: range, extra: range | None = None) -> Loader:
+    """For the rest of the run; or for some `extra` iterations, at the cfg's size."""
     network, settings = run.network, run.network.settings
+    iterations = range(network.iteration, settings.max_batches) if extra is None else extra
     each = settings.batch // settings.subdivisions
     return Loader(
         run.dataset,
@@ -108,9 +135,9 @@ def open_loader(run: Run, subdivisions: range) -> Loader:
         batch=settings.batch,
         channels=settings.channels,
         seed=network.seed,
-        size=run.sizes,
-        start=network.iteration,
-        stop=settings.max_batches,
+        size=run.sizes if extra is None else lambda _: (settings.width, settings.height),
+        start=iterations.start,
+        stop=iterations.stop,
         positions=range(each * subdivisions.start, each * subdivisions.stop),
         augmenter=_augmenter(network.ops),
     )
@@ -125,23 +152,22 @@ def _augmenter(ops: Ops) -> Augmenter:
 
 
 class _Saver:
-    """Decides when to save."""
+    """Decides when to save. Before a save that was not planned, the leader measures the statistics alone."""
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, run: Run, statistics: BatchNormStatistics, interrupts: Interrupts) -> None:
+        self.run, self.statistics, self.interrupts = run, statistics, interrupts
         self.saved_iteration = run.network.iteration
         self.saved_at = time.monotonic()
 
     def save_if_due(self, iteration_seconds: float) -> None:
-        """The final weights go first: a backup that has reached max_batches cannot be resumed to get them."""
         self.run.checkpoints.raise_if_failed()
-        network = self.run.network
-        iteration, last = network.iteration, network.settings.max_batches
-        due = [FINAL] if iteration == last else []
-        if is_numbered(iteration, last, network.dialect):
-            due.append(f"_{iteration}.weights")
+        due = _milestones(self.run.network)
         overdue_next_time = time.monotonic() + iteration_seconds - self.saved_at >= BACKUP_SECONDS
-        if iteration % BACKUP_EVERY == 0 or overdue_next_time:
+        if self.run.network.iteration % BACKUP_EVERY == 0:
+            self._back_up(*due)
+        elif overdue_next_time:
+            with self.on_failure(), self.interrupts.allowed():
+                self.statistics.measure(seconds=CLOCK_SECONDS)
             self._back_up(*due)
         elif due:
             self.run.save(*due)
@@ -151,15 +177,24 @@ class _Saver:
         """Keep the finished iterations when a signal, the loader or the callback ends the run."""
         try:
             yield
-        except BaseException:
-            network = self.run.network
-            if not self.run.ranks.leads:
-                raise
-            if network.iteration == network.settings.max_batches:
-                self.run.save(FINAL)
-            elif network.iteration > self.saved_iteration:
-                self._back_up()
+        except StopIteration:  # the callback wants these weights, and is in no hurry
+            self._save_last(math.inf, load=True)
             raise
+        except BaseException:
+            self._save_last(SIGNAL_SECONDS, load=False)
+            raise
+
+    def _save_last(self, seconds: float, load: bool) -> None:
+        network = self.run.network
+        if not self.run.ranks.leads or network.iteration == self.saved_iteration:
+            return
+        try:
+            self.statistics.measure(seconds=seconds, load=load)
+        finally:  # if the device has failed, the weights are still worth resuming from
+            if network.iteration == network.settings.max_batches:
+                self.run.save(*_milestones(network))
+            else:
+                self._back_up(*_milestones(network))
 
     def _back_up(self, *first: str) -> None:
         self.run.save(*first, self.run.network.dialect.backup_suffix)

@@ -9,6 +9,7 @@ from pathlib import Path
 from pydarknet.data.dataset import Dataset
 from pydarknet.errors import DarknetError, TrainingError, WeightsError, log
 from pydarknet.formats.data import DataFile
+from pydarknet.formats.files import StrPath
 from pydarknet.formats.weights import read_header
 from pydarknet.network.architecture import Architecture
 from pydarknet.network.network import Network
@@ -53,6 +54,7 @@ def open_run(
     device: str = "auto",
     threads: int | None = None,
     precision: str = "tf32",
+    loss: StrPath | None = None,
     gpus: Sequence[int] = (),
     ranks: Ranks = ALONE,
     validating: Validating | None = None,
@@ -69,7 +71,7 @@ def open_run(
     state_file = find_state(origin) if origin else None
     state = read_state(state_file) if state_file else None
 
-    architecture = _architecture(cfg, weights, dialect, state)
+    architecture = _architecture(cfg, weights, dialect, loss, state)
     check_cfg(architecture)
     ranks.subdivisions(architecture.settings)
     task = task_type(architecture, data)
@@ -111,17 +113,18 @@ def open_run(
             Validator.of(network, task, len(dataset), validating) if validating and ranks.leads else None
         )
         if add_up := ranks.adder(network.ops):
-            _require_same_start(ranks, cfg, weights, state_file, dataset)
+            _require_same_start(ranks, architecture, weights, state_file, dataset)
             network.device_parameters.share_batches(add_up, ranks.leads)
         yield Run(network, task, dataset, sizes, history, checkpoints, ranks, validator)
 
 
 def _require_same_start(
-    ranks: Ranks, cfg: Path, weights: Path | None, state_file: Path | None, dataset: Dataset
+    ranks: Ranks, architecture: Architecture, weights: Path | None, state_file: Path | None, dataset: Dataset
 ) -> None:
     """Each rank reads its own machine's files."""
     mine = {
-        "cfg": digest(cfg),
+        "cfg": digest(architecture.path),
+        "loss file": [getattr(head, "loss_digest", None) for head in architecture.heads],
         "weights": weights and digest(weights),
         ".state file beside the weights": state_file and digest(state_file),
         "training images or labels": [len(dataset.truths(i)) for i in range(len(dataset))],
@@ -135,13 +138,16 @@ def _require_same_start(
             )
 
 
-def _architecture(cfg: Path, weights: Path | None, dialect: str, state: State | None) -> Architecture:
+def _architecture(
+    cfg: Path, weights: Path | None, dialect: str, loss: StrPath | None, state: State | None
+) -> Architecture:
     if state and dialect == "auto":
-        architecture = Architecture(cfg, state.dialect, weights)
+        architecture = Architecture(cfg, state.dialect, weights, loss=loss)
         architecture.dialect_reason = "that of the run being resumed"
     else:
-        architecture = Architecture(cfg, dialect, weights)
+        architecture = Architecture(cfg, dialect, weights, loss=loss)
     architecture.announce()
+    architecture.announce_loss()
     return architecture
 
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from pydarknet.data.loader import retry_io
 from pydarknet.errors import log
 from pydarknet.network.network import Network
 from pydarknet.training.task import Measure, Task
@@ -13,8 +14,8 @@ ROUND = 100  # iterations. The interval is a multiple of this, so that a backup 
 
 class Validation(NamedTuple):
     mean_ap: float
-    loss: float  # per image, like the training loss, but without augmentation and with rolling statistics
-    is_best: bool  # no earlier mAP of this run is higher
+    loss: float  # per image, like the training loss, but without augmentation
+    is_best: bool  # these weights are saved as NAME_best.weights
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,7 @@ class Validator:
             iteration % self.interval == 0 and iteration >= settings.burn_in
         )
 
-    def is_early(self) -> bool:
-        """Whether the rolling statistics, which start at 0, are still more than 1% short."""
-        network = self.network
-        kept = 1 - network.dialect.batch_norm.rolling_rate
-        return kept ** (network.iteration * network.settings.subdivisions) > 0.01
-
-    def measure(self, best_so_far: float) -> Validation:
-        score, loss = self.evaluate()
-        return Validation(score, loss, score >= best_so_far)
+    def measure(self, to_beat: float) -> Validation:
+        """`to_beat` is NaN if there is no best result yet."""
+        score, loss = retry_io(self.evaluate)
+        return Validation(score, loss, not score < to_beat)
