@@ -77,12 +77,13 @@ ALEXEYAB = Dialect(
 DIALECTS = {dialect.name: dialect for dialect in (PJREDDIE, PJREDDIE_CPU, ALEXEYAB, YOLOV5)}
 
 # What the fork reads and the original does not.
-FORK_SECTIONS = ("sam", "scale_channels")
+FORK_SECTIONS = ("sam", "scale_channels", "gaussian_yolo", "reorg3d", "local_avgpool")
 FORK_KEYS = re.compile(
     r"""mosaic | mosaic_bound | letter_box | flip | resize_step | ema_alpha | learning_rate_min | sgdr_\w+
     | stride_[xy] | dilation | group_id | resize | scale_x_y | new_coords | iou_loss | iou_thresh(_kind)?
     | (iou|obj|cls|delta)_normalizer | max_delta | objectness_smooth | label_smooth_eps | focal_loss
-    | counters_per_class | nms_kind | beta_nms | show_details | embedding_layer""",
+    | counters_per_class | nms_kind | beta_nms | show_details | embedding_layer
+    | share_index | antialiasing | weights_type | blur | gaussian_noise | mixup | cutmix""",
     re.VERBOSE,
 )
 FORK_LINES = re.compile(  # as "kind key=value"

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import classifiers
 import numpy as np
 import pytest
 from nets import ACTIVATIONS, CLASSES, conv, head, net, residual_net, varied_net
@@ -29,7 +30,7 @@ def descended(heads, start):
     )
 
 
-def check_gradients(tmp_path, text, seed):
+def check_gradients(tmp_path, text, seed, labels=None, objective=descended, size=STEP):
     cfg = tmp_path / "net.cfg"
     cfg.write_text(
         text.replace("subdivisions=2", "subdivisions=1\nmomentum=1").replace("decay=0.0005", "decay=0")
@@ -37,6 +38,7 @@ def check_gradients(tmp_path, text, seed):
     architecture = Architecture(cfg, EXACT)
     network = Network(architecture, lively_parameters(architecture, seed), device=Ops(dtype=np.float64))
     ((images, truths),) = random_batches(architecture, 1, seed)
+    truths = labels or truths
     network.accumulate(images, truths)
     network.update(0.0)
     network.seen = 0  # the same dropout masks again
@@ -46,15 +48,15 @@ def check_gradients(tmp_path, text, seed):
         states = [state for state in network.device_parameters.states if name in state]
         directions = [random.standard_normal(state[name].shape) for state in states]
         values = []
-        for step in STEP, -2 * STEP, STEP:
+        for step in size, -2 * size, size:
             for state, direction in zip(states, directions, strict=True):
                 state[name] += step * direction
             network.device_parameters.invalidate()
-            values.append(descended(network.loss(images, truths), start))
+            values.append(objective(network.loss(images, truths), start))
         claimed = sum(
             (state[f"{name}.updates"] * each).sum() for state, each in zip(states, directions, strict=True)
         )
-        assert -(values[0] - values[1]) / (2 * STEP) == pytest.approx(claimed, rel=1e-5), name
+        assert -(values[0] - values[1]) / (2 * size) == pytest.approx(claimed, rel=1e-5), name
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -71,6 +73,25 @@ def test_every_layer_and_option(tmp_path, seed):
 def test_every_activation(tmp_path, activation):
     body = conv(6, 3, activation=activation) + conv(5, activation=activation, batch_normalize=0)
     check_gradients(tmp_path, net(7, 5) + body + head((0, 1, 2)), 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "factor"),
+    [
+        ("pooled", 1),
+        ("connected", None),
+        ("normalized", 1),
+        ("softmax and cost", 1.5),
+        ("cost of a map", 0.5),
+        ("L1", 1),
+        ("crop", 1),
+    ],
+)
+def test_a_classifier_descends_its_first_cost(tmp_path, name, factor):
+    """[cost] after [softmax] adds `scale` times the same delta. With groups, some have no label."""
+    text = classifiers.NETS[name].replace("batch=8", "batch=4")
+    objective = (lambda heads, _: factor * heads[0].cost) if factor else descended
+    check_gradients(tmp_path, text, 0, [0, 4, [[1, 0.75], [2, 0.25]], 3], objective, 1e-7)
 
 
 def test_yolos_delta_is_the_negative_gradient_of_cross_entropy_and_squared_error(tmp_path):

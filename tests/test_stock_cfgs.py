@@ -41,7 +41,18 @@ def test_the_committed_cfgs_are_what_the_script_writes(tmp_path):
 
 @needs_debian
 @pytest.mark.parametrize(
-    "name", ["yolov3", "yolov3-tiny", "yolov3-spp", "yolov3-voc", "yolov2", "yolov2-tiny"]
+    "name",
+    [
+        "yolov3",
+        "yolov3-tiny",
+        "yolov3-spp",
+        "yolov3-voc",
+        "yolov2",
+        "yolov2-tiny",
+        "darknet",
+        "darknet19",
+        "darknet53",
+    ],
 )
 def test_a_stock_cfg_is_debians_but_for_batch_and_subdivisions(name):
     assert network(ROOT / f"cfg/{name}.cfg") == network(DEBIAN / f"cfg/{name}.cfg")
@@ -56,7 +67,7 @@ def test_a_stock_cfg_is_the_forks_but_for_batch_and_subdivisions(name):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("cfg/*.cfg")), ids=lambda path: path.stem)
 def test_a_stock_cfg_is_set_for_training(path):
     net = read_cfg(path)[0]
-    assert net.integer("batch") == 64
+    assert net.integer("batch") == (128 if path.stem.startswith("darknet") else 64)
     assert net.integer("subdivisions") in (1, 2, 4, 8, 16, 32)
 
 

@@ -1,4 +1,4 @@
-"""The shapes of convolutions and pools, as every backend is told them."""
+"""The shapes of convolutions and pools."""
 
 from dataclasses import dataclass
 

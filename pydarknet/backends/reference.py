@@ -2,7 +2,7 @@
 
 Tensors are (N, H, W, C), and may be strided views. Operations return nothing. Each overwrites its
 `out`, which overlaps no input unless it says so, and *adds* to anything called a gradient or sums.
-An `residual`, unless None, is added to the result last. As in Darknet, a delta or gradient is the
+A `residual`, unless None, is added to the result last. As in Darknet, a delta or gradient is the
 negative of the derivative.
 """
 
@@ -42,11 +42,11 @@ class Ops:
         return self.xp.zeros(shape, dtype or self.dtype)
 
     def from_host(self, array: np.ndarray) -> Array:
-        """The array as this backend wants it: the very same one, if possible."""
+        """The array on this backend, without a copy if possible."""
         return self.xp.asarray(array, self.dtype if array.dtype.kind == "f" else np.int32)
 
     def to_host(self, array: Array) -> np.ndarray:
-        """As a NumPy array: the very same one, if possible."""
+        """As a NumPy array, without a copy if possible."""
         return array
 
     def write(self, out: Array, array: Array) -> None:
@@ -58,6 +58,10 @@ class Ops:
 
     def free_bytes(self) -> int:
         return free_memory()
+
+    def scratch_bytes(self, calls: Sequence[Call]) -> int:
+        """The memory that these operations on placeholders will need besides their arguments."""
+        return 0
 
     def subdivisions_at_once(self, subdivisions: int, bytes_each: int, bytes_besides: int) -> int:
         """How many subdivisions one pass should take: a divisor of `subdivisions`."""
@@ -132,7 +136,7 @@ class Ops:
         return "matmul per tap"
 
     def new_filters(self, conv: Convolution, backward: bool) -> Array:
-        """Room for the filters that the forward pass, or the backward pass, reads."""
+        """Memory for the filters that the forward pass, or the backward pass, reads."""
         filters, channels, size, _ = conv.weight_shape
         return self.zeros((size, size, conv.groups, channels, filters // conv.groups))
 
@@ -198,7 +202,7 @@ class Ops:
         return padded[:, window.pad_before :, window.pad_before :][:, : like.shape[1], : like.shape[2]]
 
     def _taps(self, window: Window, padded: Array, like: Array) -> Iterator[tuple[tuple[int, int], Array]]:
-        """Each position in the window, with a view of what it sees from every output pixel."""
+        """Each tap of the window, with a view of the input that it reads for every output pixel."""
         for ky, kx in np.ndindex(window.size, window.size):
             seen = padded[:, ky * window.dilation :: window.stride_y, kx * window.dilation :: window.stride_x]
             yield (ky, kx), seen[:, : like.shape[1], : like.shape[2]]
@@ -231,7 +235,7 @@ class Ops:
     ) -> None:
         """Fill `terms` from each subdivision's own statistics.
 
-        `sums`, unless None, is (2, C). It gains each subdivision's mean and variance, times its share.
+        `sums`, unless None, is (2, C). Each subdivision adds its mean and variance × its rolling weight.
         """
         pixels = x.reshape(len(terms), -1, x.shape[3]).astype(np.float64)
         count = pixels.shape[1]

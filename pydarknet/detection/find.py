@@ -71,6 +71,7 @@ def decode_heads(
     network: Network, outputs: Sequence[np.ndarray], prepared: PreparedImage, thresh: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Every head's `decode`, joined, with the boxes relative to the image."""
+    network.architecture.require("detector")
     net_h, net_w = prepared.input.shape[2:]
     height, width = prepared.image.shape[:2]
     pairs = zip(detection_heads(network.heads), outputs, strict=True)

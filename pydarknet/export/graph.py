@@ -75,6 +75,8 @@ class Symbol(NDArrayOperatorsMixin):
         return self.graph.node(UFUNCS[ufunc], *inputs)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        if function is np.take:
+            return self.take(arguments[1], **options)
         return self.graph.node("Where", *arguments) if function is np.where else NotImplemented
 
     def __bool__(self) -> bool:
@@ -89,6 +91,9 @@ class Symbol(NDArrayOperatorsMixin):
 
     def slice(self, axis: int, start: int, stop: int, step: int = 1) -> "Symbol":
         return self.then("Slice", [start], [stop], [axis], [step])
+
+    def take(self, indices: np.ndarray, axis: int) -> "Symbol":
+        return self.then("Gather", indices.tolist(), axis=axis)
 
     def pad(self, *after: int) -> "Symbol":
         """Append so many zeros along each axis but the batch."""

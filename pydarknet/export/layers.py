@@ -12,14 +12,19 @@ from pydarknet.backends.reference import Ops
 from pydarknet.export.graph import Symbol
 from pydarknet.layers.avgpool import Avgpool
 from pydarknet.layers.base import Layer
+from pydarknet.layers.connected import Connected
 from pydarknet.layers.convolutional import Convolutional
+from pydarknet.layers.cost import Cost
+from pydarknet.layers.crop import Crop
 from pydarknet.layers.dropout import Dropout
+from pydarknet.layers.filters import Filters
 from pydarknet.layers.maxpool import Maxpool
 from pydarknet.layers.passes import Shape
 from pydarknet.layers.product import Sam
 from pydarknet.layers.reorg import Reorg
 from pydarknet.layers.route import Route
 from pydarknet.layers.shortcut import Shortcut
+from pydarknet.layers.softmax import Softmax
 from pydarknet.layers.upsample import Upsample
 from pydarknet.network.parameters import Values
 
@@ -42,14 +47,48 @@ def activated(kind: Activation, x: Symbol) -> Symbol:
     return FUSED[kind](x) if kind in FUSED else activate(kind, x)
 
 
-def convolutional(layer: Convolutional, values: Values, x: Input) -> Symbol:
+def _folded(layer: Filters, values: Values) -> tuple[np.ndarray, np.ndarray]:
+    """The weights and biases, with batch norm in them."""
     weights, biases = values["weights"], values["biases"]
     if layer.batch_normalize:
         gain, shift = np.empty((2, layer.channels), np.float32)
         rolling = values["rolling_mean"], values["rolling_variance"]
         Ops().fold_batch_norm(layer.norm, *rolling, values["scales"], biases, gain, shift)
         weights, biases = weights * gain[:, None, None, None], shift
-    window = layer.conv.window
+    return weights, biases
+
+
+def connected(layer: Connected, values: Values, x: Input) -> Symbol:
+    weights, biases = _folded(layer, values)
+    y = x.value.reshape(layer.conv.channels).then("Gemm", weights[:, :, 0, 0], biases, transB=1)
+    return activated(layer.activation, y).reshape(layer.channels, 1, 1)
+
+
+def crop(layer: Crop, values: Values, x: Input) -> Symbol:
+    rows, columns = layer.middle
+    window = x.value.slice(2, rows.start, rows.stop).slice(3, columns.start, columns.stop)
+    return window.times(layer.options.scale) + layer.options.offset
+
+
+def softmax(layer: Softmax, values: Values, x: Input) -> Symbol:
+    h, w, c = x.shape
+    logits = x.value.reshape(1, layer.classes).times(1 / layer.temperature)
+    return softmax_by_group(logits, 1, layer.group_starts).reshape(c, h, w)
+
+
+def softmax_by_group(logits: Symbol, rows: int, starts: np.ndarray) -> Symbol:
+    """Logits are (N, rows, classes). All groups of one size share a Softmax."""
+    sizes, parts, order = np.diff(starts), [], []
+    for size in np.unique(sizes).tolist():
+        members = (starts[:-1][sizes == size, None] + np.arange(size)).reshape(-1)
+        some = logits if len(members) == starts[-1] else logits.take(members, 2)
+        parts.append(some.reshape(-1, size).then("Softmax", axis=2).reshape(rows, len(members)))
+        order += members.tolist()
+    return parts[0] if len(parts) == 1 else logits.graph.concat(parts, axis=2).take(np.argsort(order), 2)
+
+
+def convolutional(layer: Convolutional, values: Values, x: Input) -> Symbol:
+    window, (weights, biases) = layer.conv.window, _folded(layer, values)
     options = _window(window) | {"group": layer.conv.groups, "dilations": [window.dilation] * 2}
     return activated(layer.activation, x.value.then("Conv", weights, biases, **options))
 
@@ -130,13 +169,17 @@ def _laid_over(source: Input, shape: Shape) -> tuple[Symbol, np.ndarray | bool]:
 
 EXPORTERS: dict[type[Layer], Callable[..., Symbol]] = {
     Avgpool: lambda layer, values, x: x.value.then("GlobalAveragePool"),
+    Connected: connected,
     Convolutional: convolutional,
+    Cost: lambda layer, values, x: x.value,
+    Crop: crop,
     Dropout: lambda layer, values, x: x.value,
     Maxpool: maxpool,
     Reorg: reorg,
     Route: route,
     Sam: product,
     Shortcut: shortcut,
+    Softmax: softmax,
     Upsample: upsample,
 }
 

@@ -10,6 +10,7 @@ from pydarknet.export.graph import Graph, Symbol
 from pydarknet.export.heads import decode
 from pydarknet.export.layers import Input, exporter_of
 from pydarknet.layers.base import IMAGE
+from pydarknet.layers.classifier_head import ClassifierHead
 from pydarknet.layers.detection_head import detection_heads
 from pydarknet.layers.passes import Shape
 from pydarknet.layers.yolo import Yolo
@@ -28,7 +29,9 @@ def to_onnx(parameters: Parameters, names: Sequence[str] = ()) -> ModelProto:
     images  (N, C, H, W) float32, RGB in 0..1
     boxes   (N, slots, 4) centre x, y, w, h as fractions of the input, for each head in turn
     scores  (N, slots, classes) objectness × class probability
-    output  (N, C, H, W) of the last layer, in place of those two if the network has no head
+
+    A classifier has `probabilities` (N, classes) in place of those two. A network with no head has
+    `output` (N, C, H, W), that of its last layer.
     """
     architecture, settings = parameters.architecture, parameters.architecture.settings
     if architecture.parameter_count() > MAX_PARAMETERS:
@@ -53,6 +56,8 @@ def to_onnx(parameters: Parameters, names: Sequence[str] = ()) -> ModelProto:
     )
     dialect = architecture.dialect
     resize = "letterbox" if dialect.letterbox else "stretch"
+    if "probabilities" in outputs and not dialect.letterbox:
+        resize = "crop"
     helper.set_model_props(
         model,
         {"format": str(FORMAT), "names": json.dumps(list(names)), "dialect": dialect.name, "resize": resize},
@@ -76,6 +81,8 @@ def _add_layers(graph: Graph, parameters: Parameters, image: Shape) -> Outputs:
 
     if not decoded:
         value, (h, w, c) = tensors[len(shapes) - 1]
+        if isinstance(last := architecture.layers[-1], ClassifierHead):
+            return {"probabilities": (last.probabilities(value.reshape(last.classes)), (last.classes,))}
         return {"output": (value, (c, h, w))}
     boxes, scores = (graph.concat(parts, axis=1) for parts in zip(*decoded, strict=True))
     slots = sum(

@@ -5,7 +5,10 @@ from collections.abc import Callable
 from pydarknet.formats.cfg import Section
 from pydarknet.layers.avgpool import Avgpool
 from pydarknet.layers.base import Context, Layer
+from pydarknet.layers.connected import Connected
 from pydarknet.layers.convolutional import Convolutional
+from pydarknet.layers.cost import Cost
+from pydarknet.layers.crop import Crop
 from pydarknet.layers.dropout import Dropout
 from pydarknet.layers.maxpool import Maxpool
 from pydarknet.layers.product import Sam, ScaleChannels
@@ -13,6 +16,7 @@ from pydarknet.layers.region import Region
 from pydarknet.layers.reorg import Reorg
 from pydarknet.layers.route import Route
 from pydarknet.layers.shortcut import Shortcut
+from pydarknet.layers.softmax import Softmax
 from pydarknet.layers.upsample import Upsample
 from pydarknet.layers.yolo import Yolo
 from pydarknet.layers.yolov4 import YoloV4
@@ -37,8 +41,12 @@ def read_yolo(section: Section, context: Context) -> Layer:
 KINDS: dict[str, Callable[[Section, Context], Layer]] = {
     "avg": Avgpool,
     "avgpool": Avgpool,
+    "conn": Connected,
+    "connected": Connected,
     "conv": Convolutional,
     "convolutional": Convolutional,
+    "cost": Cost,
+    "crop": Crop,
     "dropout": Dropout,
     "max": Maxpool,
     "maxpool": Maxpool,
@@ -48,6 +56,8 @@ KINDS: dict[str, Callable[[Section, Context], Layer]] = {
     "sam": Sam,
     "scale_channels": ScaleChannels,
     "shortcut": Shortcut,
+    "soft": Softmax,
+    "softmax": Softmax,
     "upsample": Upsample,
     "yolo": read_yolo,
 }

@@ -34,6 +34,8 @@ class Layer:
     name: ClassVar[str]  # as in C's table of layers
     takes_residual: ClassVar[bool] = False  # it can add `Pass.residual` to its output as it writes it
     in_place: ClassVar[bool] = False  # in C it overwrites the layer before, so readers of that get this
+    fixes_size: ClassVar[bool] = False  # its parameters or options suit only its `input_shape`
+    reads_heads: ClassVar[tuple[str, ...]] = ()  # the names of the heads that may be its input
 
     def __init__(self, section: Section, context: Context) -> None:
         self.section = section
@@ -79,6 +81,12 @@ class Layer:
 
     def initial_parameters(self, random: np.random.Generator) -> dict[str, np.ndarray]:
         return {}
+
+    def from_file(
+        self, values: dict[str, np.ndarray], version: tuple[int, int, int]
+    ) -> dict[str, np.ndarray]:
+        """The parameters, given what a .weights file with this header holds for them."""
+        return values
 
     def prepare_inference(self, ops: Ops, record: Ops, state: State) -> None:
         """Allocate from `ops`, and `record` how to fill, what inference derives from the parameters."""

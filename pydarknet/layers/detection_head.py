@@ -45,6 +45,7 @@ class HeadTensors(NamedTuple):
 
 
 class DetectionHead(Head):
+    task = "detector"
     truth_width = 5  # class, x, y, w, h
     anchors: np.ndarray  # (total, 2): width and height
     mask: tuple[int, ...]  # the anchors that are this layer's

@@ -26,6 +26,7 @@ class HeadStats(Protocol):
 class Head(Layer):
     """If the pass has truths, `forward` also sets the layer's delta."""
 
+    task: ClassVar[str]  # "detector" or "classifier": the name of the command that runs it
     truth_width: ClassVar[int]  # an image's truths are rows of this many numbers
     loss: Any  # the module that has the loss: one in `pydarknet.loss`, or the user's copy of it
     loss_function: ClassVar[str]  # the function that tells this module from the other losses

@@ -38,6 +38,7 @@ class Architecture:
         self.custom_loss = None if loss is None else load_loss(loss)
         self.path = Path(cfg)
         sections = read_cfg(self.path)
+        self._written_size = [sections[0].integer(key, 0, low=1) for key in ("width", "height")]
         sections[0].override(overrides or {})
         self.dialect, self.dialect_reason = choose_dialect(dialect, sections)
         self._read(*sections)
@@ -54,8 +55,16 @@ class Architecture:
     @property
     def last_head(self) -> Head:
         if not self.heads:
-            raise CfgError(f"{self.path} has no [yolo] layer, so it is not a detector")
+            self.require("detector")
         return self.heads[-1]
+
+    def require(self, task: str) -> None:
+        """Raise unless the net is a "detector", or a "classifier"."""
+        if not self.heads:
+            kind = "yolo" if task == "detector" else "softmax"
+            raise CfgError(f"{self.path} has no [{kind}] layer, so it is not a {task}")
+        if (head := self.last_head).task != task:
+            raise head.section.error(f"this net is a {head.task}, not a {task}; use `pydarknet {head.task}`")
 
     @property
     def classes(self) -> int:
@@ -107,15 +116,23 @@ class Architecture:
         for section in sections:
             self._add_layer(section)
         self.heads = [layer for layer in self.layers if isinstance(layer, Head)]
+        if odd := next((head for head in self.heads if head.task != self.last_head.task), None):
+            raise odd.section.error(
+                f"a net cannot have both this head and the {self.last_head.section.where()}; remove one"
+            )
         if self.heads:
             self.last_head.check_network(self.layers)
-        image = Shape(self.settings.height, self.settings.width, self.settings.channels)
-        shapes = [*self.shapes(image.w, image.h), image]
-        for layer in self.layers:
-            layer.input_shape = shapes[layer.inputs[0]]
+        if all(self._written_size) and any(layer.fixes_size for layer in self.layers):
+            self._set_input_shapes(*self._written_size)  # so that an override cannot resize their weights
+        self._set_input_shapes(self.settings.width, self.settings.height)
         if self.dialect.timed_stop:
             for layer in self.layers[: max(self.first_trained(math.inf) - 1, 0)]:
                 layer.frozen = True
+
+    def _set_input_shapes(self, width: int, height: int) -> None:
+        shapes = [*self.shapes(width, height), Shape(height, width, self.settings.channels)]
+        for layer in self.layers:
+            layer.input_shape = shapes[layer.inputs[0]]
 
     def _version_if_complete(self, weights: Path | None) -> tuple[int, int, int] | None:
         if weights is None:
@@ -134,7 +151,11 @@ class Architecture:
         )
         layer.inputs = tuple(self._last_writer(index) for index in layer.inputs)
         for index in layer.inputs:
-            if index != IMAGE and isinstance(self.layers[index], Head):
+            if (
+                index != IMAGE
+                and isinstance(self.layers[index], Head)
+                and self.layers[index].name not in layer.reads_heads
+            ):
                 raise section.error(
                     f"its input is the head on line {self.layers[index].section.line}; "
                     "after such a layer, use [route] to go on from an earlier one"
@@ -159,6 +180,11 @@ class Architecture:
         shapes = {IMAGE: Shape(height, width, self.settings.channels)}
         _check_size(self.settings.section, shapes[IMAGE])
         for layer in self.layers:
+            if layer.fixes_size and layer.input_shape.c and shapes[layer.inputs[0]] != layer.input_shape:
+                raise layer.section.error(
+                    f"this layer takes {layer.input_shape}, and an input of {width} x {height} gives it "
+                    f"{shapes[layer.inputs[0]]}; this net runs only at its cfg's own width and height"
+                )
             shapes[layer.index] = layer.shape(*(shapes[index] for index in layer.inputs))
             _check_size(layer.section, shapes[layer.index])
         return list(shapes.values())[1:]

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import classifiers
 import cv2
 import numpy as np
 import pytest
@@ -24,6 +25,7 @@ from pydarknet.export.model import to_onnx  # noqa: E402
 STEM = net(12, 8) + conv(8, 3)
 REGION = conv(2 * (5 + CLASSES), activation="linear") + "[region]\nclasses=4\nnum=2\nanchors=1,2, 3,1.5\n"
 NETS = {
+    **classifiers.NETS,
     "residual": residual_net(0),
     **{f"varied {seed}": varied_net(seed) for seed in range(3)},
     "scale_x_y": STEM + head((0, 2), scale_x_y=1.2),
@@ -75,6 +77,8 @@ def ours(parameters, images):
     outputs = network.forward(images)
     if not network.heads:
         return outputs
+    if network.heads[-1].task == "classifier":
+        return [network.heads[-1].probabilities(outputs[-1].reshape(len(images), -1))]
     _, _, h, w = images.shape
     decoded = [
         [head.decode(one, -1, w, h) for one in output]

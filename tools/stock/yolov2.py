@@ -15,7 +15,7 @@ def head(net: Net, jitter: float, rescore: int) -> Net:
     return net
 
 
-def full(net: Net) -> Net:
+def darknet19(net: Net) -> None:
     net.heading("Backbone")
     net.conv(32, 3)
     for filters, pairs in (64, 0), (128, 1), (256, 1), (512, 2), (1024, 2):
@@ -25,6 +25,9 @@ def full(net: Net) -> Net:
             net.conv(filters // 2, 1)
             net.conv(filters, 3)
 
+
+def full(net: Net) -> Net:
+    darknet19(net)
     net.heading("Head, with the map of stride 16 folded in")
     net.conv(1024, 3)
     net.conv(1024, 3)
