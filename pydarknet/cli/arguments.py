@@ -40,6 +40,10 @@ class Parser(argparse.ArgumentParser):
     def add_dialect_flag(self) -> None:
         self.add_argument("-dialect", default="auto", metavar="NAME", help="the Darknet to agree with")
 
+    def add_loss_flag(self) -> None:
+        about = "your copy of the loss, if it decodes boxes in its own way"
+        self.add_argument("-loss", type=Path, metavar="FILE.py", help=about)
+
     def add_job_name_flag(self, default: str) -> None:
         about = f"write NAME.data, NAME_train.txt and so on (default: {default})"
         self.add_argument(
@@ -59,6 +63,7 @@ class Parser(argparse.ArgumentParser):
     def add_detector_flags(self) -> None:
         """For a command that runs a trained detector on images."""
         self.add_argument("-letter_box", action="store_true", help="keep the images' aspect, in any dialect")
+        self.add_loss_flag()
         self.add_network_flags()
         self.add_precision_flag()
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from pydarknet.cli.arguments import Parser
-from pydarknet.errors import WeightsError, log
+from pydarknet.errors import log
 
 
 def add_arguments(parser: Parser) -> None:
@@ -18,11 +18,13 @@ def run(args: argparse.Namespace) -> None:
     import numpy as np
 
     from pydarknet.formats.weights import read_header, read_weights, write_weights
+    from pydarknet.formats.writing import check_outputs
     from pydarknet.network.architecture import open_architecture
     from pydarknet.network.parameters import Parameters
 
-    if args.out.exists():  # with OUT forgotten, C writes over the first checkpoint
-        raise WeightsError(f"{args.out} exists; the new file's name comes before the weights to average")
+    # With OUT forgotten, C writes over the first checkpoint. An earlier mean looks like any checkpoint.
+    remedy = "put a new file's name before the weights to average"
+    check_outputs([args.out], own=lambda _: False, inputs=args.inputs, remedy=remedy)
     architecture = open_architecture(args.cfg, args.dialect, args.inputs[0])
     for path in args.inputs:
         Parameters(architecture).load(path, complete=True)

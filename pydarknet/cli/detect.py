@@ -1,6 +1,7 @@
 """`detect CFG WEIGHTS [IMAGE]`."""
 
 import argparse
+import io
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -8,18 +9,19 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pydarknet.cli.arguments import Parser, fraction
-from pydarknet.errors import DataError, log
+from pydarknet.cli.arguments import Parser, fraction, typed_path
+from pydarknet.errors import DarknetError, log
 
 if TYPE_CHECKING:
     from pydarknet.detection.find import Detections
     from pydarknet.detection.inputs import PreparedImage
+    from pydarknet.detection.outputs import Outputs
     from pydarknet.formats.data import DataFile
     from pydarknet.network.network import Network
 
 
-# An image's path, what gives its picture, and where to draw its detections.
-Task = tuple[Path, Callable[[], "PreparedImage"], Path]
+# An image's path, and the function that reads it.
+Task = tuple[Path, Callable[[], "PreparedImage"]]
 
 
 def add_arguments(parser: Parser) -> None:
@@ -28,7 +30,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_file("image", optional=True)
     flag = parser.add_argument
     about = "the picture to write, or for a folder the folder (default: predictions); or NAME.json"
-    flag("-out", default="predictions", metavar="NAME", help=about)
+    flag("-out", type=typed_path, default="predictions", metavar="NAME", help=about)
     flag("-save_labels", action="store_true", help="write a label file for each image that has none")
     add_detection_flags(parser)
 
@@ -60,15 +62,13 @@ def run(args: argparse.Namespace, data: "DataFile | None" = None) -> int:
 
     network, names = load_detector(args, data)
     thresh, letterbox = thresh_and_letterbox(args, network)
-    is_folder = args.image is not None and args.image.is_dir()
     status = 0
-    with Outputs(args.out, names, is_folder=is_folder, save_labels=args.save_labels) as outputs:
-        tasks = _folder_tasks if is_folder else _single_tasks
-        for path, read, target in tasks(args.image, outputs.pictures, network, letterbox):
+    with Outputs(args.image, args.out, names, save_labels=args.save_labels) as outputs:
+        for path, read in _tasks(args.image, outputs, network, letterbox):
             try:
                 prepared = read()
-            except DataError as error:  # one bad file should not cost the loaded network
-                if args.image and not is_folder:
+            except DarknetError as error:  # one bad file should not cost the loaded network
+                if args.image and not outputs.is_folder:
                     raise
                 log.error("%s", error)
                 status = 1
@@ -77,41 +77,33 @@ def run(args: argparse.Namespace, data: "DataFile | None" = None) -> int:
             found = find_objects(network, prepared, thresh)
             heading = f"{path}: Predicted in {time.perf_counter() - started:f} seconds."
             print("\n".join([heading, *object_lines(found, names, args.ext_output)]))
-            outputs.add(path, prepared.image, found, target)
+            outputs.add(path, prepared.image, found)
     return status
 
 
-def _single_tasks(image: Path | None, target: Path, network: "Network", letterbox: bool) -> Iterator[Task]:
-    """Nothing is read ahead, since the next name may wait for this one's answer."""
-    from pydarknet.detection.inputs import prepare
+def _tasks(image: Path | None, outputs: "Outputs", network: "Network", letterbox: bool) -> Iterator[Task]:
+    """Only a folder is read ahead: on standard input, the next name may wait for this one's answer."""
+    from pydarknet.detection.inputs import prepare, read_ahead
 
     def read(path: Path) -> "PreparedImage":
-        prepared = prepare(path, network.settings, letterbox)
-        if target.exists() and target.samefile(path):
-            raise DataError(f"the picture of detections would replace {path} itself; give -out another name")
-        return prepared
+        outputs.check(path)
+        return prepare(path, network.settings, letterbox)
 
-    for path in [image] if image else _typed_paths():
-        yield path, partial(read, path), target
-
-
-def _folder_tasks(folder: Path, out: Path, network: "Network", letterbox: bool) -> Iterator[Task]:
-    from pydarknet.detection.inputs import read_ahead
-    from pydarknet.detection.outputs import pictures_for
-
-    targets = pictures_for(folder, out)
-    for path, pending in zip(targets, read_ahead(targets, network.settings, letterbox), strict=True):
-        yield path, pending.result, targets[path]
+    if outputs.is_folder:
+        images = read_ahead(outputs.targets, network.settings, letterbox)
+        yield from ((path, pending.result) for path, pending in zip(outputs.targets, images, strict=True))
+    else:
+        yield from ((path, partial(read, path)) for path in ([image] if image else _typed_paths()))
 
 
 def _typed_paths() -> Iterator[Path]:
-    from pydarknet.formats.files import clean_path
-
+    if isinstance(sys.stdin, io.TextIOWrapper):  # a list of names is read like any other text file
+        sys.stdin.reconfigure(encoding="utf-8", errors="surrogateescape")
     while True:
         if sys.stdin.isatty():
             print("Enter Image Path: ", end="", flush=True)
         line = sys.stdin.readline()
         if not line:
             return
-        if name := clean_path(line.removeprefix("\ufeff").strip()):
+        if name := typed_path(line.removeprefix("\ufeff").strip()):
             yield Path(name)

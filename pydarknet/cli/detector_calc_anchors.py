@@ -23,10 +23,12 @@ def run(args: argparse.Namespace) -> None:
 
     from pydarknet.data.dataset import scan
     from pydarknet.formats.data import read_data
-    from pydarknet.formats.writing import atomic_write
+    from pydarknet.formats.writing import atomic_write, check_outputs
     from pydarknet.prepare.anchors import anchors_text, average_iou, find_anchors
 
     data = read_data(args.data)
+    inputs = [data.path, data.train, data.valid, data.names_file]
+    check_outputs(["anchors.txt"], own=rb"\A\s*[\d.]+,[\d.,\s]+\Z", inputs=inputs, remedy="move it away")
     dataset = scan(data.require("train"), data.classes, labels_only=True)
     sizes = dataset.boxes[:, 3:] * np.array([args.width, args.height], np.float32)
     anchors = find_anchors(sizes, args.num_of_clusters)

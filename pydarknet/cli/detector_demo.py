@@ -1,14 +1,15 @@
 """`detector demo DATA CFG WEIGHTS [VIDEO]`."""
 
 import argparse
+import re
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydarknet.cli import detect
-from pydarknet.cli.arguments import Parser, at_least
-from pydarknet.errors import DataError, log
+from pydarknet.cli.arguments import Parser, at_least, typed_path
+from pydarknet.errors import log
 
 if TYPE_CHECKING:
     import numpy as np
@@ -21,10 +22,16 @@ def add_arguments(parser: Parser) -> None:
     for kind in ("data", "cfg", "weights"):
         parser.add_file(kind)
     flag = parser.add_argument
-    flag("video", metavar="VIDEO", nargs="?", help="a file, or a stream's URL; without it, a camera")
+    flag(
+        "video",
+        type=typed_path,
+        metavar="VIDEO",
+        nargs="?",
+        help="a file, or a stream's URL; without it, a camera",
+    )
     flag("-c", dest="camera", type=at_least(0), default=0, metavar="N", help="the camera (default: 0)")
     flag("-out_filename", type=Path, metavar="FILE", help="write a video with the boxes, such as out.mp4")
-    flag("-prefix", metavar="NAME", help="write each frame with its boxes, as NAME_00000001.jpg and so on")
+    flag("-prefix", type=typed_path, metavar="NAME", help="write the frames as NAME_00000001.jpg and so on")
     detect.add_detection_flags(parser)
 
 
@@ -37,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
 
     network, names = load_detector(args, read_data(args.data))
     thresh, letterbox = detect.thresh_and_letterbox(args, network)
-    with ExitStack() as stack:  # on Ctrl-C too, the frames so far are written and the video is closed
+    with ExitStack() as stack:  # after a signal too, the frames so far are written and the video is closed
         video = stack.enter_context(closing(Video(args.video or args.camera)))
         recording = _prepare_outputs(args, video)
         if recording:
@@ -58,37 +65,38 @@ def run(args: argparse.Namespace) -> None:
                 )
             )
             before = now
-    if recording:
-        log.info("Saved %s", recording.path)
 
 
 def _prepare_outputs(args: argparse.Namespace, video: "Video") -> "Recording | None":
+    from pydarknet.detection.pictures import is_drawn, is_from_opencv
     from pydarknet.detection.video import Recording
-    from pydarknet.formats.writing import make_folder
+    from pydarknet.formats.writing import check_outputs, make_folder
 
     if args.prefix:
-        make_folder(Path(f"{args.prefix}_").parent)
-    if args.out_filename is None:
-        if not args.prefix:
-            log.info(
-                "No window is opened: -out_filename FILE or -prefix NAME saves the frames with their boxes"
-            )
-        return None
-    if video.is_file and args.out_filename.exists() and args.out_filename.samefile(video.name):
-        raise DataError(f"the result would replace {video.name} itself; give -out_filename another name")
-    recording = Recording(args.out_filename, video.rate)
-    make_folder(args.out_filename.parent)
-    return recording
+        start = Path(f"{args.prefix}_")
+        make_folder(start.parent)
+        name = re.compile(re.escape(start.name) + r"\d{8}\.jpg")
+        stills = sorted(path for path in start.parent.iterdir() if name.fullmatch(path.name))
+        is_series = any(map(is_drawn, stills))  # an unsigned frame without boxes is known by the others
+        check_outputs(
+            stills,
+            own=lambda path: is_drawn(path) or (is_series and is_from_opencv(path)),
+            inputs=[args.video],
+            remedy="give -prefix another name",
+        )
+    elif not args.out_filename:
+        log.info("No window is opened: -out_filename FILE or -prefix NAME saves the frames with their boxes")
+    return Recording(args.out_filename, video) if args.out_filename else None
 
 
 def _save(
     frame: "np.ndarray", detections: "list[Detection]", recording: "Recording | None", still: str | None
 ) -> None:
-    from pydarknet.data.images import write_image
     from pydarknet.detection.draw import draw_detections
+    from pydarknet.detection.pictures import write_picture
 
     drawn = draw_detections(frame, detections)
     if recording:
         recording.add(drawn)
     if still:
-        write_image(still, drawn)
+        write_picture(Path(still), drawn)

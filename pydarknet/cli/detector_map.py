@@ -30,8 +30,9 @@ def points(text: str) -> int:
 def run(args: argparse.Namespace) -> None:
     from pydarknet.cli.loading import load_detector
     from pydarknet.detection.evaluate import evaluate, scan_validation
+    from pydarknet.detection.pictures import CHART
     from pydarknet.formats.data import read_data
-    from pydarknet.formats.writing import make_folder
+    from pydarknet.formats.writing import check_outputs, make_folder
 
     if args.coco:
         require_extra("coco", module="faster_coco_eval", purpose="-coco")
@@ -40,6 +41,8 @@ def run(args: argparse.Namespace) -> None:
     network, names = load_detector(args, data)
     dataset, difficult = scan_validation(data, len(names))
     log.info("%s", dataset.summary(names))
+    picture = data.results / f"{args.weights.stem}_pr.png"
+    check_outputs([picture], own=CHART, remedy=f"move it, or name another `results` folder in {data.path}")
     make_folder(data.results)
     letterbox = args.letter_box or network.dialect.letterbox
     log.info("Images are %s", "letterboxed" if letterbox else "stretched")
@@ -58,7 +61,6 @@ def run(args: argparse.Namespace) -> None:
 
     from pydarknet.detection.plots import write_curves  # matplotlib is slow to import: the figures go first
 
-    picture = data.results / f"{args.weights.stem}_pr.png"
     write_curves(picture, evaluation, names, args.iou_thresh, args.points)
     log.info("Saved the precision-recall curves as %s", picture)
 

@@ -4,7 +4,7 @@ import argparse
 import time
 from typing import TYPE_CHECKING
 
-from pydarknet.cli.arguments import Parser
+from pydarknet.cli.arguments import Parser, typed_path
 from pydarknet.cli.console import progress_bar
 from pydarknet.errors import DataError, log
 
@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 def add_arguments(parser: Parser) -> None:
     for kind in ("data", "cfg", "weights"):
         parser.add_file(kind)
-    parser.add_argument("-out", metavar="NAME", help="in place of comp4_det_test_ or coco_results")
+    parser.add_argument(
+        "-out", type=typed_path, metavar="NAME", help="in place of comp4_det_test_ or coco_results"
+    )
     parser.add_detector_flags()
 
 
@@ -35,7 +37,8 @@ def run(args: argparse.Namespace) -> None:
     make_folder((data.results / f"{args.out}_").parent)
     started = time.perf_counter()
     findings = _findings(network, paths, args.letter_box or network.dialect.letterbox)
-    first, *others = write_results(kind, data.results, args.out, paths, names, findings)
+    inputs = [data.path, data.train, data.valid, data.difficult, data.names_file]
+    first, *others = write_results(kind, data.results, args.out, paths, names, findings, inputs)
     log.info("Total Detection Time: %f Seconds", time.perf_counter() - started)
     print(f"Saved {first}" + (f", and {len(others)} more for the other classes" if others else ""))
 

@@ -6,7 +6,8 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pydarknet.cli.arguments import Parser, at_least, fraction
+from pydarknet.cli.arguments import Parser, at_least, fraction, typed_path
+from pydarknet.cli.console import printable
 from pydarknet.errors import DataError, log
 
 if TYPE_CHECKING:
@@ -26,7 +27,13 @@ def add_arguments(parser: Parser) -> None:
     parser.add_file("weights", optional=True, help="a .weights file or a backbone; other layers are random")
     parser.add_file("image", help="the image; its labels are found as in training")
     flag = parser.add_argument
-    flag("-out", default="explain", metavar="NAME", help="the page to write (default: explain.html)")
+    flag(
+        "-out",
+        type=typed_path,
+        default="explain",
+        metavar="NAME",
+        help="the page to write (default: explain.html)",
+    )
     flag("-json", type=Path, metavar="FILE", help="also write the page's data")
     flag("-ignore_thresh", type=fraction, metavar="IOU", help="in place of the cfg's")
     flag("-truth_thresh", type=fraction, metavar="IOU", help="in place of the cfg's")
@@ -56,6 +63,7 @@ def ratio(text: str) -> float:
 def run(args: argparse.Namespace) -> None:
     from pydarknet.detection.names import class_names
     from pydarknet.formats.data import read_data
+    from pydarknet.formats.writing import check_outputs
     from pydarknet.loss.yolov5 import ANCHOR_T
     from pydarknet.network.architecture import open_architecture
     from pydarknet.network.network import Network
@@ -66,8 +74,10 @@ def run(args: argparse.Namespace) -> None:
     from pydarknet.study.explain.text import as_text
 
     page = Path(args.out if args.out.lower().endswith((".html", ".htm")) else f"{args.out}.html")
-    if args.json and (args.json == page or (args.json.is_file() and args.json.suffix.lower() != ".json")):
+    if args.json and args.json.resolve() == page.resolve():
         raise DataError(f"-json would replace {args.json}; give it a name that ends in .json")
+    check_outputs([page], own=b"<title>pydarknet explain", remedy="give -out another name")
+    check_outputs([args.json], own=rb'\A\{"format": \d+, "width"', remedy="give -json another name")
     data = read_data(args.data)
     architecture = open_architecture(args.cfg, args.dialect, args.weights, loss=args.loss)
     names = class_names(architecture, data)
@@ -97,7 +107,7 @@ def run(args: argparse.Namespace) -> None:
     _save(page, as_page(result, example.image))
     if args.json:
         _save(args.json, json.dumps(result))
-    print(as_text(result))
+    print(as_text(result | {"names": list(map(printable, names))}))  # escaped first, so that columns align
 
 
 def _override_options(architecture: "Architecture", args: argparse.Namespace) -> None:

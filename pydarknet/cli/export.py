@@ -14,6 +14,7 @@ def add_arguments(parser: Parser) -> None:
     flag("out", metavar="OUT.onnx", type=Path, help="the model to write")
     flag("-names", type=Path, metavar="FILE", help="class names to store in it (default: COCO's, or numbers)")
     parser.add_dialect_flag()
+    parser.add_loss_flag()
 
 
 def run(args: argparse.Namespace) -> None:
@@ -23,11 +24,13 @@ def run(args: argparse.Namespace) -> None:
 
     from pydarknet.detection.names import names_in
     from pydarknet.export.model import to_onnx
-    from pydarknet.formats.writing import atomic_write
+    from pydarknet.formats.writing import atomic_write, check_outputs
     from pydarknet.network.architecture import open_architecture
     from pydarknet.network.parameters import Parameters
 
-    architecture = open_architecture(args.cfg, args.dialect, args.weights)
+    # An ONNX file begins with its IR version and its producer's name.
+    check_outputs([args.out], own=rb"(?s)\A\x08.\x12\x09pydarknet", remedy="give the model another name")
+    architecture = open_architecture(args.cfg, args.dialect, args.weights, loss=args.loss)
     parameters = Parameters(architecture)
     parameters.load(args.weights, complete=True)
     model = to_onnx(parameters, names_in(args.names, architecture))

@@ -1,12 +1,12 @@
 """`init FOLDER -from CFG`."""
 
 import argparse
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydarknet.cli.arguments import Parser, at_least, fraction
 from pydarknet.errors import DataError
+from pydarknet.shell import pydarknet_command
 
 if TYPE_CHECKING:
     from pydarknet.data.dataset import Dataset
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
     write_new(pending, "choose another name with -out")
     print(f"Wrote {', '.join(path for path in pending if path.startswith((f'{name}.', f'{name}_')))}")
     flags = ["-map"] * validates + ["-dialect", args.dialect] * (args.dialect != "auto")
-    _print_next_steps(template, ["pydarknet", "detector", "train", data_path, f"{name}.cfg"], flags)
+    _print_next_steps(template, ["detector", "train", data_path, f"{name}.cfg"], flags)
 
 
 def _name_for(source: Path) -> str:
@@ -79,9 +79,11 @@ def _training_set(data: "DataFile") -> "Dataset":
 def _print_next_steps(template: "Architecture", train: list[str], flags: list[str]) -> None:
     stem, shared = template.path.stem, template.heads[0].index - 1
     backbone = f"{stem}.conv.{shared}"
-    partial = ["pydarknet", "partial", str(template.path), f"{stem}.weights", backbone, str(shared)]
+    places = Path(f"{stem}.weights"), template.path.with_suffix(".weights")
+    weights = next((path for path in places if path.is_file()), places[0])
     print(
-        f"To train from random weights:\n  {shlex.join(train + flags)}\n"
-        f"If you have {stem}.weights, its first layers make a far better start:\n"
-        f"  {shlex.join(partial)}\n  {shlex.join([*train, backbone, *flags])}"
+        f"To train from random weights:\n  {pydarknet_command(*train, *flags)}\n"
+        f"If you have {weights}, its first layers make a far better start:\n"
+        f"  {pydarknet_command('partial', template.path, weights, backbone, shared)}\n"
+        f"  {pydarknet_command(*train, backbone, *flags)}"
     )

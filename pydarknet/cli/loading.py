@@ -12,7 +12,7 @@ from pydarknet.network.parameters import Parameters
 
 def load_detector(args: argparse.Namespace, data: DataFile | None) -> tuple[Network, list[str]]:
     """The network of `args.cfg` and `args.weights`, and its class names."""
-    architecture = open_architecture(args.cfg, args.dialect, args.weights)
+    architecture = open_architecture(args.cfg, args.dialect, args.weights, loss=args.loss)
     names = class_names(architecture, data)
     parameters = Parameters(architecture)
     parameters.load(args.weights, complete=True)

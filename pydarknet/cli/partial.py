@@ -1,10 +1,16 @@
 """`partial CFG WEIGHTS OUT LAYERS`."""
 
 import argparse
+import math
+from itertools import accumulate
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydarknet.cli.arguments import Parser, at_least
 from pydarknet.errors import CfgError, WeightsError, log
+
+if TYPE_CHECKING:
+    from pydarknet.network.architecture import Architecture
 
 
 def add_arguments(parser: Parser) -> None:
@@ -16,6 +22,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from pydarknet.formats.writing import check_outputs
     from pydarknet.network.architecture import open_architecture
     from pydarknet.network.parameters import Parameters
 
@@ -24,8 +31,25 @@ def run(args: argparse.Namespace) -> None:
     if args.layers > len(architecture.layers):
         raise CfgError(f"{architecture.path} has {len(architecture.layers)} layers, fewer than {args.layers}")
     parameters.load(args.weights, complete=True, upto=args.layers)
-    if args.out.exists() and (args.out.samefile(args.weights) or args.out.samefile(architecture.path)):
-        raise WeightsError(f"{args.out} is also an input; give OUT another name")
+    check_outputs(
+        [args.out],
+        own=lambda path: _is_backbone(path, architecture, args.layers),
+        inputs=[args.weights, architecture.path],
+        remedy="give OUT another name",
+    )
     parameters.seen = 0  # as in C, so that training from the backbone starts at iteration 0
     parameters.save(args.out, upto=args.layers)
     log.info("Saving weights to %s", args.out)
+
+
+def _is_backbone(path: Path, architecture: "Architecture", layers: int) -> bool:
+    """Whether it has seen no image, and ends where this cut does or after another layer but the last."""
+    from pydarknet.formats.weights import read_header
+
+    try:
+        header, count = read_header(path)
+    except WeightsError:
+        return False
+    sizes = (sum(map(math.prod, layer.parameter_shapes().values())) for layer in architecture.layers)
+    ends = list(accumulate(sizes))
+    return header.seen == 0 and (count == ends[layers - 1] or (count in ends and count < ends[-1]))

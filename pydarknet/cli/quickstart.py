@@ -1,13 +1,14 @@
 """`quickstart`: the whole workflow on generated images, by the commands that a user would type."""
 
 import argparse
-import shlex
+import shutil
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from pydarknet.cli import main
 from pydarknet.cli.arguments import Parser, at_least
+from pydarknet.shell import pydarknet_command
 
 COLUMNS, ROWS = 4, 2  # of held-out images in the picture
 
@@ -23,7 +24,11 @@ def run(args: argparse.Namespace) -> int:
 
     folder = _new_folder()
     print(f"Drawing circles, squares and triangles, with their labels, in {folder}/")
-    write_job(folder, args.seed)
+    try:
+        write_job(folder, args.seed)
+    except BaseException:
+        shutil.rmtree(folder)  # it is new, and half a data set is of no use
+        raise
 
     data, cfg = folder / "shapes.data", folder / "shapes.cfg"
     weights = folder / "backup" / "shapes_final.weights"
@@ -35,13 +40,16 @@ def run(args: argparse.Namespace) -> int:
     ]
     for command in (["train", data, cfg, "-seed", args.seed], ["map", data, cfg, weights]):
         words = ["detector", *map(str, command + flags)]
-        print(f"\n$ pydarknet {shlex.join(words)}")
+        print(f"\n$ {pydarknet_command(*words)}")
         if status := main(words):
             return status
 
     picture = _draw_held_out(folder, cfg, weights, args)
     print(f"\nThat mAP is on images that training never saw. {picture} shows some, with their detections.")
-    print(f"Try another:\n  pydarknet detector test {data} {cfg} {weights} {folder}/images/valid_099.jpg")
+    another = pydarknet_command(
+        "detector", "test", data, cfg, weights, folder / "images/valid_099.jpg", *flags
+    )
+    print(f"Try another:\n  {another}")
     return 0
 
 
@@ -60,8 +68,9 @@ def _draw_held_out(folder: Path, cfg: Path, weights: Path, args: argparse.Namesp
     import numpy as np
 
     from pydarknet.api import load_network
-    from pydarknet.data.images import read_image, write_image
+    from pydarknet.data.images import read_image
     from pydarknet.detection.draw import draw_detections
+    from pydarknet.detection.pictures import write_picture
     from pydarknet.formats.data import read_list
 
     names = folder / "shapes.names"
@@ -71,5 +80,5 @@ def _draw_held_out(folder: Path, cfg: Path, weights: Path, args: argparse.Namesp
     images = [read_image(path) for path in read_list(folder / "valid.txt")[: COLUMNS * ROWS]]
     tiles = [np.pad(draw_detections(image, net.detect(image)), ((2, 2), (2, 2), (0, 0))) for image in images]
     picture = folder / "predictions.png"
-    write_image(picture, np.vstack([np.hstack(tiles[row::ROWS]) for row in range(ROWS)]))
+    write_picture(picture, np.vstack([np.hstack(tiles[row::ROWS]) for row in range(ROWS)]))
     return picture

@@ -8,31 +8,41 @@ from typing import Any, Self
 
 import numpy as np
 
-from pydarknet.data.images import write_image
 from pydarknet.detection.draw import draw_detections
 from pydarknet.detection.find import Detections
 from pydarknet.detection.inputs import write_behind
+from pydarknet.detection.pictures import PICTURE_SUFFIXES, is_drawn, is_from_opencv, write_picture
 from pydarknet.errors import DataError, log
 from pydarknet.formats.files import exists, images_in, some_of
-from pydarknet.formats.labels import label_paths, label_row
-from pydarknet.formats.writing import atomic_write, make_folder
+from pydarknet.formats.labels import label_paths, label_row, new_label_path
+from pydarknet.formats.writing import atomic_write, check_outputs, make_folder
+from pydarknet.interrupts import deferred
 
-PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png")
+DEFAULT_NAME = "predictions"
+REMEDY = "give -out another name"
+JSON_START = rb'\A\[\s*(\{\s*"frame_id"|\])'
 BOX_KEYS = ("center_x", "center_y", "width", "height")
 
 
 class Outputs:
     """Use it in a `with` block. However that ends, the JSON is whole and holds the images so far.
 
-    `out` names the picture, or for a folder of images the folder of pictures; or it names a JSON file.
+    `source` is an image, a folder, or None for images that are named later. `out` names the picture,
+    or for a folder the folder of pictures; or it names a JSON file.
     """
 
-    def __init__(self, out: str, names: Sequence[str], *, is_folder: bool, save_labels: bool) -> None:
-        self.names, self.is_folder, self.save_labels = names, is_folder, save_labels
+    def __init__(self, source: Path | None, out: str, names: Sequence[str], *, save_labels: bool) -> None:
+        self.names, self.save_labels = names, save_labels
         self.json = Path(out) if out.lower().endswith(".json") else None
-        self.pictures = Path("predictions" if self.json or not out else out)
-        if not is_folder:
+        self.pictures = Path(DEFAULT_NAME if self.json or not out else out)
+        self.is_folder = source is not None and source.is_dir()
+        self.targets: dict[Path, Path] = {}  # the picture for each image of a folder
+        if source and self.is_folder:
+            self.targets = _pictures_for(source, self.pictures)
+        else:
             self.pictures = _as_picture(self.pictures)
+            self.check(source)
+        check_outputs([self.json], own=JSON_START, remedy=REMEDY)
         self._entries: list[str] = []
         self._labelled_before: list[Path] = []
         self._count = 0
@@ -46,19 +56,27 @@ class Outputs:
         return self
 
     def __exit__(self, *exception: Any) -> None:
-        self._stack.__exit__(*exception)
+        with deferred():
+            self._stack.__exit__(*exception)
 
-    def add(self, path: Path, image: np.ndarray, found: Detections, target: Path) -> None:
+    def check(self, image: Path | None) -> None:
+        """Raise if the single picture may not be written for this image. C writes predictions.jpg too."""
+        is_usual = self.pictures == Path(f"{DEFAULT_NAME}.jpg")
+        check_outputs(
+            [self.pictures], own=lambda path: is_usual or is_drawn(path, image), inputs=[image], remedy=REMEDY
+        )
+
+    def add(self, path: Path, image: np.ndarray, found: Detections) -> None:
         """A folder's files are written by another thread. A single image's are there on return."""
         if self.is_folder:
-            self._later(self._save, path, image, found, target)
+            self._later(self._save, path, image, found, self.targets[path])
         else:
-            self._save(path, image, found, target)
-            log.info("Saved %s", target)
+            self._save(path, image, found, self.pictures)
+            log.info("Saved %s", self.pictures)
 
     def _save(self, path: Path, image: np.ndarray, found: Detections, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
-        write_image(target, draw_detections(image, found.detections(self.names)))
+        write_picture(target, draw_detections(image, found.detections(self.names)))
         self._count += 1
         if self.json:
             self._entries.append(_json_entry(self._count, path, found, self.names))
@@ -66,7 +84,7 @@ class Outputs:
             if any(map(exists, label_paths(path))):
                 self._labelled_before.append(path)
             else:
-                _write_labels(Path(label_paths(path)[-1]), found)
+                _write_labels(Path(new_label_path(path)), found)
 
     def _finish(self) -> None:
         if self.is_folder and self._count:
@@ -79,20 +97,36 @@ class Outputs:
             log.info("Saved %s", self.json)
 
 
-def pictures_for(folder: Path, out: Path) -> dict[Path, Path]:
+def _pictures_for(folder: Path, out: Path) -> dict[Path, Path]:
     """Each image at any depth of the folder, and its picture at the same place in `out`."""
     home, away = folder.resolve(), out.resolve()
-    images = images_in(folder)
-    is_below = home in away.parents
-    if is_below:  # the pictures of an earlier call are no input
-        images = [image for image in images if not (home / image.relative_to(folder)).is_relative_to(away)]
-    if not images:
+    places = {image: image.relative_to(folder) for image in images_in(folder)}
+    sources = {_as_picture(away / place): image for image, place in places.items()}
+
+    def is_own(picture: Path) -> bool:
+        if out == Path(DEFAULT_NAME) and is_from_opencv(picture):  # the first release's, of any image
+            return True
+        return is_drawn(picture, sources.get(picture.resolve()))
+
+    if home in away.parents:  # the pictures of an earlier call are no input
+        places = {
+            image: place
+            for image, place in places.items()
+            if not ((home / place).is_relative_to(away) and is_own(image))
+        }
+    elif any((away / place).is_relative_to(home) for place in places.values()):
+        raise DataError(f"the pictures of detections would land among the images in {folder}; {REMEDY}")
+    if not places:
         raise DataError(f"there is no image in {folder}, or in the folders below it")
-    if not is_below and any((away / image.relative_to(folder)).is_relative_to(home) for image in images):
-        raise DataError(
-            f"the pictures of detections would land among the images in {folder}; give -out another name"
-        )
-    return {image: _as_picture(out / image.relative_to(folder)) for image in images}
+
+    targets = {}
+    for image, place in places.items():
+        target = _as_picture(out / place)
+        while target != out / place and folder / target.relative_to(out) in places:  # a.bmp and a.bmp.jpg
+            target = Path(f"{target}.jpg")
+        targets[image] = target
+    check_outputs(targets.values(), own=is_own, inputs=targets, remedy=REMEDY)
+    return targets
 
 
 def _as_picture(path: Path) -> Path:

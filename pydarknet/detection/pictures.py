@@ -1,6 +1,6 @@
 """Pictures of detections: writing them, and telling them from a user's photographs.
 
-A picture carries `SIGNATURE` in a comment. Those of the first release do not, and are known by what they show.
+A picture carries `SIGNATURE` in a comment. One from the first release is known by what it shows.
 """
 
 import zlib
@@ -15,6 +15,7 @@ from pydarknet.errors import DataError
 from pydarknet.formats.writing import SIGNATURE, atomic_write, start_of
 
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png")
+CHART = rb"Software\0Matplotlib"  # recognises a chart, signed or not, where the command chooses its name
 
 JPEG_HEADER, PNG_HEADER = 20, 33  # bytes up to the end of the JFIF segment, and of the IHDR chunk
 JPEG_TABLES = 158  # bytes up to the end of the quantisation tables

@@ -14,7 +14,6 @@ from pydarknet.detection.draw import font_file
 from pydarknet.detection.evaluate import Evaluation
 from pydarknet.formats.writing import SIGNATURE, atomic_write
 
-CHART = rb"Software\0Matplotlib"  # for `check_outputs`, where the command chooses the name
 MOST_NAMED = 10  # classes in the legend: matplotlib has so many colours
 
 

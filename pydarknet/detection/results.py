@@ -4,50 +4,74 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import count
 from pathlib import Path
+from urllib.parse import quote
 
 from pydarknet.detection.find import Detections
 from pydarknet.detection.names import COCO_CLASSES
 from pydarknet.errors import log
-from pydarknet.formats.writing import atomic_write
+from pydarknet.formats.writing import atomic_write, check_outputs, write_together
 
 DEFAULT_NAMES = {"voc": "comp4_det_test_", "coco": "coco_results", "imagenet": "imagenet-detection"}
 UNUSED_COCO_IDS = (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
+
+# How each kind of result file begins.
+VOC_START = rb"\A.+( (-?\d+\.\d{6}|-?nan|-?inf)){5}\r?\n"
+IMAGENET_START = rb"\A\d+ \d+( \S+){5}\r?\n"
+COCO_START = rb'\A\[\s*(\{"image_id":|\])'
+IDS_START = rb'\A\{\n".*": \d+,?\n'
 
 Findings = Iterable[tuple[int, Detections]]  # with each image's place in the list
 
 
 def write_results(
-    kind: str, folder: Path, name: str | None, paths: Sequence[Path], names: Sequence[str], findings: Findings
+    kind: str,
+    folder: Path,
+    name: str | None,
+    paths: Sequence[Path],
+    names: Sequence[str],
+    findings: Findings,
+    inputs: Sequence[Path | None] = (),
 ) -> list[Path]:
     """Write the files of this kind, and return their paths. They replace earlier ones only once whole."""
     name = name or DEFAULT_NAMES[kind]
+    check = partial(check_outputs, inputs=inputs, remedy="give -out another name")
     if kind == "voc":
         targets = [folder / f"{name}{part}.txt" for part in _file_name_parts(names)]
+        check(targets, own=VOC_START)
         _write_voc(targets, voc_ids(paths), findings)
         return targets
     if kind == "imagenet":
-        _write_imagenet(folder / f"{name}.txt", findings)
-        return [folder / f"{name}.txt"]
+        target = folder / f"{name}.txt"
+        check([target], own=IMAGENET_START)
+        _write_imagenet(target, findings)
+        return [target]
 
     name, ids = name.removesuffix(".json"), coco_ids(paths)
-    _write_coco(folder / f"{name}.json", ids, category_ids(len(names)), findings)
-    if ids != list(map(_number_in, paths)):
-        table = folder / f"{name}_image_ids.json"
+    target = folder / f"{name}.json"
+    table = folder / f"{name}_image_ids.json" if ids != list(map(_number_in, paths)) else None
+    check([target], own=COCO_START)
+    check([table], own=IDS_START)
+    _write_coco(target, ids, category_ids(len(names)), findings)
+    if table:
         with atomic_write(table) as file:
             file.write(json.dumps(dict(zip(map(str, paths), ids, strict=True)), indent=0).encode())
         log.warning("some file names hold no number of their own; %s tells each image's id", table)
-    return [folder / f"{name}.json"]
+    return [target]
 
 
 def voc_ids(paths: Sequence[Path]) -> list[str]:
-    """As in C, the name up to its first dot. Images that would share an id get more of their paths."""
+    """As in C, the name up to its first dot. Images that would share an id get more of their paths.
+
+    A space would split the row, so it is written as in a URL.
+    """
     ids = [path.name.partition(".")[0] for path in paths]
     for longer in (lambda path: path.stem), Path.as_posix:
         uses = Counter(ids)
         ids = [id_ if id_ and uses[id_] == 1 else longer(path) for id_, path in zip(ids, paths, strict=True)]
-    return ids
+    return [re.sub(r"\s", lambda space: quote(space[0]), id_) for id_ in ids]
 
 
 def coco_ids(paths: Sequence[Path]) -> list[int]:
@@ -76,7 +100,7 @@ def category_ids(classes: int) -> list[int]:
 
 def _file_name_parts(names: Sequence[str]) -> list[str]:
     """A class's name, without what a file's name cannot hold; and its number, if two would be alike."""
-    parts = [re.sub(r'[/\\:*?"<>|]', "_", name) for name in names]
+    parts = [re.sub(r'[/\\:*?"<>|\0-\x1f]', "_", name) for name in names]
     uses = Counter(part.casefold() for part in parts)
     return [part if uses[part.casefold()] == 1 else f"{part}_{k}" for k, part in enumerate(parts)]
 
@@ -89,9 +113,7 @@ def _write_voc(targets: list[Path], ids: list[str], findings: Findings) -> None:
             right, bottom = min(right + 1, found.width), min(bottom + 1, found.height)
             row = f"{ids[index]} {score:f} {left + 1:f} {top + 1:f} {right:f} {bottom:f}\n"
             texts[class_id] += row.encode(errors="surrogateescape")
-    for target, text in zip(targets, texts, strict=True):
-        with atomic_write(target) as file:
-            file.write(text)
+    write_together(dict(zip(targets, texts, strict=True)))
 
 
 def _write_imagenet(target: Path, findings: Findings) -> None:

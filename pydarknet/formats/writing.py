@@ -86,7 +86,7 @@ def atomic_write(path: StrPath, *, sync: bool = True) -> Iterator[BinaryIO]:
             temporary.unlink()
 
 
-def write_together(contents: Mapping[Path, bytes]) -> None:
+def write_together(contents: Mapping[Path, bytes | bytearray]) -> None:
     """Write all of these files, with their folders, or none."""
     folders = {
         folder for parent in {path.parent for path in contents} for folder in (parent, *parent.parents)

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from pydarknet.data.images import image_size
 from pydarknet.errors import DataError, log
-from pydarknet.formats.files import exists, some_of
-from pydarknet.formats.labels import label_paths, label_row
+from pydarknet.formats.files import some_of
+from pydarknet.formats.labels import label_row
 from pydarknet.prepare.job import (
     NAMES_BESIDE_LABELS,
     PendingFiles,
     add_job_files,
     difficult_twin,
+    label_path_for,
     lines,
     write_new,
 )
@@ -82,7 +83,7 @@ class _Labeller:
         self.left_out: list[str] = []
 
     def label(self, entry: Annotated) -> bool:
-        """Draft an image's label files, if the image can be used."""
+        """Add an image's label files to the pending ones, if the image can be used."""
         try:
             size = _size_of(entry)
         except DataError as error:
@@ -111,8 +112,7 @@ class _Labeller:
 
     def _add_file(self, image: str, rows: list[str]) -> None:
         """A label file that is there already is the one that must agree."""
-        *others, usual = label_paths(image)
-        path, text = next(filter(exists, others), usual), "".join(rows)
+        path, text = label_path_for(image), "".join(rows)
         if self.pending.setdefault(path, text) != text:
             raise DataError(
                 f"{path} would have to hold two different sets of boxes: {image} is annotated twice, or "

@@ -15,7 +15,7 @@ from pydarknet.prepare.job import NAMES_BESIDE_LABELS, PendingFiles, add_job_fil
 def split_folder(
     folder: Path, name: str, names_file: Path | None, valid_share: float, seed: int
 ) -> tuple[PendingFiles, Dataset]:
-    """The drafts of NAME.data and its files, and all the folder's images with their labels."""
+    """The text of NAME.data and of its files, and all the folder's images with their labels."""
     images = images_in(folder)
     if not images:
         raise DataError(f"there is no image in {folder}, or in the folders below it")

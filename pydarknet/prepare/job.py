@@ -1,4 +1,4 @@
-"""A training job's text files. They are all drafted first, and none ever replaces a different file."""
+"""A training job's text files. All of them are written or none, and none replaces a different file."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,7 +6,8 @@ from pathlib import Path
 
 from pydarknet.errors import DataError
 from pydarknet.formats.files import exists, some_of
-from pydarknet.formats.labels import label_paths
+from pydarknet.formats.labels import label_paths, new_label_path
+from pydarknet.formats.writing import write_together
 
 PendingFiles = dict[str, str]  # the text for each path
 
@@ -17,6 +18,16 @@ def difficult_twin(image: str) -> str:
     """The fork's `difficult` list names images that do not exist. They lead to a second label file."""
     folder, name = os.path.split(image)
     return os.path.join(folder, f"difficult_{name}")
+
+
+def label_path_for(image: str) -> str:
+    """The label file that the image has, or else where to put one.
+
+    A job may start a labels/ tree in its own folder, since the original C looks nowhere else.
+    """
+    paths = label_paths(image)
+    is_inside = Path(os.path.abspath(paths[-1])).is_relative_to(Path.cwd())
+    return next(filter(exists, paths), None) or (paths[-1] if is_inside else new_label_path(image))
 
 
 def lines(items: Iterable[str]) -> str:
@@ -37,7 +48,7 @@ def add_job_files(
     unlabelled = [twin for twin in twins if not any(at in pending or exists(at) for at in label_paths(twin))]
     if len(unlabelled) < len(twins):
         lists["difficult"] = twins
-        pending.update({label_paths(twin)[-1]: "" for twin in unlabelled})
+        pending.update({label_path_for(twin): "" for twin in unlabelled})
 
     paths = {key: f"{name}_{key}.txt" for key, images in lists.items() if images}
     pending.update({path: lines(lists[key]) for key, path in paths.items()})
@@ -61,9 +72,4 @@ def write_new(pending: Mapping[str, str], remedy: str) -> None:
         raise DataError(
             f"nothing was written: these files exist with other contents; {remedy}:{some_of(different)}"
         )
-    for folder in {os.path.dirname(path) for path in contents}:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-    for path, content in contents.items():
-        if path not in existing:
-            with open(path, "xb") as file:
-                file.write(content)
+    write_together({Path(path): content for path, content in contents.items() if path not in existing})

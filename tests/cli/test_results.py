@@ -1,11 +1,13 @@
 """`detector valid`, `detector recall`, and what `detector map` adds to the fork's lines."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from jobs import CFG, DATA, edit
@@ -26,9 +28,10 @@ def c(libdarknet, weights):
     Path("job/valid.txt").write_text("\n".join(names))
     Path("results").mkdir()
 
-    def run(command):
-        words = ["darknet", "detector", command, DATA, CFG, weights]
-        return subprocess.run(words, check=True, capture_output=True, text=True)
+    def run(command, *more):
+        words = ["darknet", "detector", command, DATA, CFG, weights, *more]
+        no_display = os.environ | {"QT_QPA_PLATFORM": "offscreen"}
+        return subprocess.run(words, check=True, capture_output=True, text=True, env=no_display, timeout=30)
 
     return run
 
@@ -134,7 +137,20 @@ def test_a_networks_own_detections_score_full_marks_by_cocos_rules(weights, cli)
     for entry in json.loads(Path("all.json").read_text()):  # a box may be of several classes
         rows = ([item["class_id"], *item["relative_coordinates"].values()] for item in entry["objects"])
         text = "".join(" ".join(map(str, row)) + "\n" for row in rows)
-        Path("job/labels", Path(entry["filename"]).stem + ".txt").write_text(text)
+        Path(entry["filename"]).with_suffix(".txt").write_text(text)
     out = cli("detector", "map", DATA, CFG, weights, "-coco").out
     assert re.search(r"AP50:95 += 100.00 %", out)
     assert read_image("results/random_pr.png").std() > 0
+
+
+def test_detector_test_prints_the_lines_of_c_for_a_640_by_480_picture(c, cli, weights):
+    """Fitted to 320 x 240, its last row is C's dark one. With -out, C opens no window."""
+    edit(width=320, height=320)
+    write_image("photo.png", cv2.resize(read_image("job/images/valid_000.jpg"), (640, 480)))
+    words = ["photo.png", "-thresh", "0.3"]
+    theirs = c("test", *words, "-out", "drawn").stdout.splitlines()[1:]
+    ours = cli("detector", "test", DATA, CFG, weights, *words, "-dialect", "pjreddie-cpu").out.splitlines()[
+        1:
+    ]
+    assert len(ours) > 20
+    assert sorted(ours) == sorted(theirs)
