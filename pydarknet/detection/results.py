@@ -51,13 +51,14 @@ def write_results(
 
     name, ids = name.removesuffix(".json"), coco_ids(paths)
     target = folder / f"{name}.json"
-    table = folder / f"{name}_image_ids.json" if ids != list(map(_number_in, paths)) else None
+    table, has_new_ids = folder / f"{name}_image_ids.json", ids != list(map(_number_in, paths))
     check([target], own=COCO_START)
     check([table], own=IDS_START)
     _write_coco(target, ids, category_ids(len(names)), findings)
-    if table:
+    if has_new_ids or table.exists():  # an earlier table would tell wrong ids
         with atomic_write(table) as file:
             file.write(json.dumps(dict(zip(map(str, paths), ids, strict=True)), indent=0).encode())
+    if has_new_ids:
         log.warning("some file names hold no number of their own; %s tells each image's id", table)
     return [target]
 

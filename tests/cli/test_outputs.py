@@ -111,6 +111,22 @@ def test_valid_replaces_its_own_results_of_every_kind(run, kind):
     assert run(f"detector valid {MODEL}").status == run(f"detector valid {MODEL}").status == 0
 
 
+def test_no_table_of_ids_outlives_its_results(run):
+    Path(DATA).write_text(Path(DATA).read_text() + "eval = coco\n")
+    for image in "day1/a.jpg", OTHER:
+        Path("job/valid.txt").write_text(image)
+        run(f"detector valid {MODEL}")
+    assert json.loads(Path("results/coco_results_image_ids.json").read_text()) == {str(Path(OTHER)): 1}
+
+
+def test_export_replaces_only_its_own_model(run):
+    pytest.importorskip("onnx")
+    line = f"export {CFG} {WEIGHTS} m.onnx"
+    assert run(line).status == run(line).status == 0
+    Path("m.onnx").write_bytes(Path("m.onnx").read_bytes().replace(b"\x09pydarknet", b"\x07pytorch", 1))
+    assert "would replace m.onnx" in run(line).err
+
+
 @pytest.mark.parametrize("thresh", [0.3, 1])
 @pytest.mark.parametrize(
     "line", [f"{TEST} {IMAGE} -out a.jpg", f"{TEST} day1 -out found", f"{DEMO} -out_filename o.mp4"]
