@@ -99,7 +99,8 @@ def draw(
 def draw_flip_and_hsv(rng: np.random.Generator, augmentation: Augmentation) -> tuple[bool, HsvJitter]:
     """Whether to flip, and how the colours change."""
     flip, hue = rng.random() < 0.5 and augmentation.flip, augmentation.hue * rng.uniform(-1, 1)
-    return flip, HsvJitter(hue, _factor(rng, augmentation.saturation), _factor(rng, augmentation.exposure))
+    saturation, exposure = _factor(rng, augmentation.saturation), _factor(rng, augmentation.exposure)
+    return flip, HsvJitter(hue, saturation, exposure, caps=augmentation.crops)
 
 
 def _factor(rng: np.random.Generator, largest: float) -> float:

@@ -1,7 +1,7 @@
 """The fork's `load_data_detection`: move each edge of the picture, stretch what is left, and make mosaics.
 
 An edge that moves outwards adds a margin in the picture's mean colour. Half of the samples of a
-run with mosaic=1 are four such crops, each of which lends the corner that faces the middle.
+run with mosaic=1 are four such crops, each of which shows the corner that faces the middle.
 """
 
 from typing import NamedTuple

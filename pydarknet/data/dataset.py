@@ -1,7 +1,6 @@
 """A list of images with their labels, read and checked before any long work starts."""
 
 import threading
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from pydarknet.data.images import is_io_error, read_image
-from pydarknet.data.validate import ListValidator
+from pydarknet.data.validate import Cases, ListValidator
 from pydarknet.errors import DataError, log
 from pydarknet.formats.data import read_list
 from pydarknet.formats.files import StrPath
+from pydarknet.formats.long_rows import Guess, Layout, decide
 
 MAX_NAMED = 20  # unreadable images that `scan` names
 MAX_CLASSES_SHOWN = 100
@@ -28,7 +28,7 @@ class Dataset:
     boxes: np.ndarray  # (total, 5) float32, image after image
     starts: np.ndarray  # image i has boxes[starts[i] : starts[i + 1]]
     pixels: int  # in all images together
-    notes: Counter[str]  # what was made of odd files and rows, and how often
+    notes: dict[str, Cases]  # what was made of odd files and rows
     unreadable: dict[Path, str]  # with the message for each
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -65,9 +65,17 @@ class Dataset:
     def boxes_per_class(self) -> np.ndarray:
         return np.bincount(self.boxes[:, 0].astype(np.intp), minlength=self.classes)
 
+    def note_max(self, max_boxes: int | None) -> None:
+        """Have the summary name the images with more boxes than a cfg's `max` lets training use."""
+        if max_boxes is not None:
+            note = f"images with over max={max_boxes} boxes, of which each sample keeps {max_boxes} at random"
+            for index in np.flatnonzero(np.diff(self.starts) > max_boxes):
+                self.notes.setdefault(note, Cases()).add(str(self.paths[index]))
+
     def summary(self, names: Sequence[str] | None = None) -> str:
         """Images, backgrounds, boxes per class, and what was dropped or changed."""
-        backgrounds = np.count_nonzero(np.diff(self.starts) == 0)
+        empty = np.flatnonzero(np.diff(self.starts) == 0)
+        backgrounds = sum(self.paths[index] not in self.unreadable for index in empty)
         counts = self.boxes_per_class()
         shown = [
             f"{names[n] if names and n < len(names) else f'class {n}'}: {count:,}"
@@ -75,12 +83,13 @@ class Dataset:
         ]
         if len(counts) > MAX_CLASSES_SHOWN:
             shown.append(f"others: {counts[MAX_CLASSES_SHOWN:].sum():,}")
-        notes = self.notes + Counter({"unreadable images": len(self.unreadable)})
         lines = [
             f"{self.list_path}: {len(self):,} images, {backgrounds:,} backgrounds, {len(self.boxes):,} boxes",
             f"  boxes per class: {', '.join(shown)}",
-            *(f"  {note}: {count:,}" for note, count in notes.items()),
+            *(f"  {note}: {cases}" for note, cases in self.notes.items()),
         ]
+        if self.unreadable:
+            lines.append(f"  unreadable images: {len(self.unreadable):,}")
         return "\n".join(lines)
 
 
@@ -110,9 +119,17 @@ def inspect(
 ) -> tuple[Dataset, list[str]]:
     """What is usable, and a message for each kind of problem. Only a list that cannot be read raises."""
     paths = paths or read_list(list_path)
-    validator = ListValidator(Path(list_path), classes, labels_only)
-    for path in paths:
-        validator.visit(path)
+
+    def visit_all(layouts: dict[Guess, Layout]) -> ListValidator:
+        validator = ListValidator(Path(list_path), classes, labels_only, layouts)
+        for path in paths:
+            validator.visit(path)
+        return validator
+
+    validator = visit_all({})
+    layouts = decide(validator.guesses)
+    if set(layouts.values()) - {Layout.POLYGON}:  # which the first pass took them all for
+        validator = visit_all(layouts)
     dataset = Dataset(
         list_path=Path(list_path),
         paths=paths,
@@ -120,7 +137,7 @@ def inspect(
         boxes=np.frombuffer(validator.boxes, np.float32).reshape(-1, 5),
         starts=np.frombuffer(validator.starts, np.int64),
         pixels=validator.pixels,
-        notes=validator.notes,
+        notes=validator.noted,
         unreadable=validator.unreadable,
     )
     return dataset, validator.problems()

@@ -38,13 +38,13 @@ class GpuAugmenter(Augmenter):
 
 @scalar
 def render_row(j: int, placement: Placement, source: Shape, target: Shape, out: Floats) -> None:
-    """`Augmenter.paint` for row j, a pixel at a time. `placement.image` and `out` are flat."""
+    """`Augmenter.render` for row j, a pixel at a time. `placement.image` and `out` are flat."""
     for i in prange(target.w):
         inside = _covers(placement.across, i) and _covers(placement.down, j)
         if inside or placement.on_grey:
             red, green, blue = _shown(placement, source, i, j) if inside else (GREY, GREY, GREY)
             hsv = placement.hsv
-            colour = distort_pixel(red, green, blue, 6 * hsv.hue, hsv.saturation, hsv.exposure)
+            colour = distort_pixel(red, green, blue, 6 * hsv.hue, hsv.saturation, hsv.exposure, hsv.caps)
             for c in range(target.c):
                 out[(c * target.h + j) * target.w + i] = colour[c]
 

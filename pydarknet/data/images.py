@@ -1,43 +1,35 @@
-"""Images: decoding, encoding, and C's ways of fitting one to a network's input.
+"""Images: reading, writing, and C's ways of fitting one to a network's input.
 
 An image is (H, W, C) uint8 RGB. A network's input is planar, (C, H, W) float32 in 0..1.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import cv2
-import imagesize
 import numpy as np
 
+from pydarknet.data.decoding import DECODE_AS, ImageHeader, decode_image, is_rotated_png_or_webp, read_header
 from pydarknet.data.pixels import resample
 from pydarknet.errors import DataError
-from pydarknet.formats.files import MIB, StrPath, looks_like, reason
+from pydarknet.formats.files import StrPath, looks_like, reason
 from pydarknet.formats.writing import atomic_write
-
-MAX_PIXELS = 1 << 28
-MAX_BYTES = 2000 * MIB
-
-_DECODE_AS = {1: cv2.IMREAD_GRAYSCALE, 3: cv2.IMREAD_COLOR}  # both give 8 bits and apply EXIF rotation
 
 
 def require_channels(channels: int) -> None:
-    if channels not in _DECODE_AS:
+    if channels not in DECODE_AS:
         raise DataError(f"image files give 1 or 3 channels, but the cfg asks for {channels}; set channels=3")
 
 
 def read_image(path: StrPath, channels: int = 3) -> np.ndarray:
     """The picture as a viewer shows it. Its format is told by its content, not by its suffix."""
     require_channels(channels)
-    path = Path(path)
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise DataError(f"cannot read the image {path}: it is over the limit of {MAX_BYTES // MIB} MiB")
-        _pixels_in_header(path)
-        image = cv2.imdecode(np.fromfile(path, np.uint8), _DECODE_AS[channels])
-    except (OSError, ValueError) as cause:
-        raise DataError(f"cannot read the image {path}: {reason(cause)}") from cause
-    except cv2.error:
-        image = None
+    with _opened(path) as file:
+        read_header(file)
+        file.seek(0)
+        image = decode_image(file.read(), channels)
     if image is None:
         kind = looks_like(path)
         why = "it is damaged or cut short" if kind == "an image" else f"it looks like {kind}"
@@ -51,28 +43,33 @@ def is_io_error(error: DataError) -> bool:
 
 
 def image_size(path: StrPath) -> tuple[int, int]:
-    """The width and height that `read_image` would give, from the header alone where that is enough."""
-    width, height = imagesize.get(path, exif_rotation=True)
-    if min(width, height) <= 0:
-        height, width, _ = read_image(path, channels=1).shape
-    return int(width), int(height)
+    """The width and height that `read_image` gives. Only an upright JPEG's header is trusted for that."""
+    header = image_header(path)
+    if header.is_jpeg and not header.rotated:
+        return header.width, header.height
+    height, width, _ = read_image(path, channels=1).shape
+    return width, height
 
 
-def count_pixels(path: Path) -> int:
-    """Width times height, from the header alone where that is enough. Raises as `read_image` does."""
-    return _pixels_in_header(path) or read_image(path, channels=1).size
+def image_header(path: StrPath) -> ImageHeader:
+    """An image is decoded only if its header does not tell its size. Raises as `read_image` does."""
+    with _opened(path) as file:
+        header = read_header(file)
+        if not header.is_jpeg and is_rotated_png_or_webp(file):
+            header = header._replace(rotated=True)
+    if header.width and header.height:
+        return header
+    height, width, _ = read_image(path, channels=1).shape
+    return header._replace(width=width, height=height)
 
 
-def _pixels_in_header(path: Path) -> int:
-    """0 if there is no header that tells. Refuses a picture past the limit before anything is allocated."""
-    width, height = imagesize.get(path, exif_rotation=False)
-    pixels = int(max(width, 0) * max(height, 0))
-    if pixels > MAX_PIXELS:
-        raise DataError(
-            f"cannot read the image {path}: {width}x{height} is over the limit of {MAX_PIXELS:,} pixels; "
-            "scale it down or cut it into tiles"
-        )
-    return pixels
+@contextmanager
+def _opened(path: StrPath) -> Iterator[BinaryIO]:
+    try:
+        with Path(path).open("rb") as file:
+            yield file
+    except (OSError, ValueError) as cause:
+        raise DataError(f"cannot read the image {path}: {reason(cause)}") from cause
 
 
 def write_image(path: StrPath, rgb: np.ndarray) -> None:

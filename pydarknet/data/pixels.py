@@ -113,17 +113,18 @@ def blend_columns(left: float, right: float, share: float) -> float:
     return left + share * (right - left)
 
 
-def distort(image: np.ndarray, hue: float, saturation: float, exposure: float) -> None:
+def distort(image: np.ndarray, hue: float, saturation: float, exposure: float, caps: bool = False) -> None:
     """C's `distort_image`, in place: add to H, multiply S and V, and clip. Grey images have only a V.
 
     image  (3, H, W) or (1, H, W), contiguous float32
     hue    in turns
+    caps   S and V stop at 1, as in the fork. The original clips R, G and B, which can move the hue
     """
     if len(image) == 1:
         np.minimum(image * float32(exposure), ONE, out=image)
     else:
         red, green, blue = image.reshape(3, -1)
-        _distort(red, green, blue, float32(6 * hue), float32(saturation), float32(exposure))
+        _distort(red, green, blue, float32(6 * hue), float32(saturation), float32(exposure), caps)
 
 
 @compiled
@@ -134,13 +135,18 @@ def _distort(
     shift: float,
     saturation: float,
     exposure: float,
+    caps: bool,
 ) -> None:
     for i in range(len(red)):
-        red[i], green[i], blue[i] = distort_pixel(red[i], green[i], blue[i], shift, saturation, exposure)
+        red[i], green[i], blue[i] = distort_pixel(
+            red[i], green[i], blue[i], shift, saturation, exposure, caps
+        )
 
 
 @scalar
-def distort_pixel(r: float, g: float, b: float, shift: float, saturation: float, exposure: float) -> Colour:
+def distort_pixel(
+    r: float, g: float, b: float, shift: float, saturation: float, exposure: float, caps: bool
+) -> Colour:
     """Hues, and their shift, are in sixths of a turn: red is 0, green 2 and blue 4. Chroma is S·V."""
     value = _larger(r, _larger(g, b))
     chroma = value - _smaller(r, _smaller(g, b))
@@ -148,6 +154,9 @@ def distort_pixel(r: float, g: float, b: float, shift: float, saturation: float,
     lean = g - b if r == value else b - r if g == value else r - g
     hue = primary + lean / _larger(chroma, float32(1e-20)) + shift
 
+    if caps:
+        saturation = _smaller(saturation, value / _larger(chroma, float32(1e-20)))
+        exposure = _smaller(exposure, ONE / _larger(value, float32(1e-20)))
     value *= exposure
     chroma *= saturation * exposure
     return (

@@ -1,6 +1,6 @@
-"""A training sample as a recipe: patches of pictures, which the host or a GPU then paints.
+"""A training sample as a recipe: placements of pictures, which the host or a GPU then renders.
 
-The augmentations only make patches, and change no pixel. `Augmenter` is the host's way to carry them
+The augmentations only make placements, and change no pixel. `Augmenter` is the host's way to carry them
 out, and `gpu_augmenter.py` has a GPU's.
 """
 
@@ -30,6 +30,7 @@ class HsvJitter(NamedTuple):
     hue: float  # added, in turns
     saturation: float  # factors
     exposure: float
+    caps: bool = False  # S and V stop at 1
 
 
 class Placement(NamedTuple):
@@ -38,7 +39,9 @@ class Placement(NamedTuple):
     down: Span
     hsv: HsvJitter
     border: Colour = BLACK  # what lies around the picture
-    on_grey: bool = False  # the rest of the input turns grey, and is tinted too. Otherwise it is left alone
+    on_grey: bool = (
+        False  # the rest of the input turns grey, and is distorted too. Otherwise it is left alone
+    )
 
 
 Pick = Callable[[], tuple[np.ndarray, np.ndarray]]  # gives a random picture and its truths
@@ -66,4 +69,4 @@ class Augmenter:
             out[...] = planes
 
     def finish(self) -> None:
-        """From here on, whatever reads a batch sees all that has been painted."""
+        """From here on, whatever reads a batch sees all that has been rendered."""

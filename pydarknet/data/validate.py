@@ -6,17 +6,18 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pydarknet.data.images import count_pixels
+from pydarknet.data.images import image_header
 from pydarknet.errors import DataError
 from pydarknet.formats.files import exists, looks_like
 from pydarknet.formats.labels import Labels, label_folders, label_name, read_labels
+from pydarknet.formats.long_rows import Guess, Layout
 
 EXAMPLES = 5
 
 
 @dataclass
 class Cases:
-    """How often one kind of problem occurs, and the first few places."""
+    """How often one kind of problem or note occurs, and the first few places."""
 
     count: int = 0
     examples: list[str] = field(default_factory=list)
@@ -25,6 +26,9 @@ class Cases:
         self.count += 1
         if self.count <= EXAMPLES:
             self.examples.append(example)
+
+    def __str__(self) -> str:
+        return f"{self.count:,} ({', '.join(self.examples)}{', ...' if self.count > EXAMPLES else ''})"
 
 
 @dataclass
@@ -38,14 +42,27 @@ class Folder:
 
 
 class ListValidator:
-    def __init__(self, list_path: Path, classes: int | None, labels_only: bool) -> None:
+    """`layouts` says what rows of more than five numbers are taken for. Any that it omits are polygons.
+
+    Without it, each label file decides for itself.
+    """
+
+    def __init__(
+        self,
+        list_path: Path,
+        classes: int | None,
+        labels_only: bool,
+        layouts: dict[Guess, Layout] | None = None,
+    ) -> None:
+        self._taken_for = None if layouts is None else lambda guess: layouts.get(guess, Layout.POLYGON)
+        self.guesses: Counter[Guess] = Counter()
         self.list_path = list_path
         self.classes = classes
         self.labels_only = labels_only
         self.boxes = array("f")
         self.starts = array("q", [0])
         self.pixels = 0
-        self.notes: Counter[str] = Counter()
+        self.noted: defaultdict[str, Cases] = defaultdict(Cases)
         self.unreadable: dict[Path, str] = {}
         self._ids: set[float] = set()
         self._folders: dict[str, Folder] = {}
@@ -61,7 +78,11 @@ class ListValidator:
             )
         folder = self._folders[parent]
         try:
-            self.pixels += 0 if self.labels_only else count_pixels(image)
+            if not self.labels_only:
+                header = image_header(image)
+                self.pixels += header.width * header.height
+                if header.rotated:
+                    self.noted["images turned upright by their EXIF data"].add(str(image))
             folder.readable = True
         except DataError as error:
             self.unreadable[image] = str(error)
@@ -70,13 +91,17 @@ class ListValidator:
         if files:
             folder.labelled = True
             self._read(files)
-        else:
-            self.notes["images without a label file"] += 1
+        elif image not in self.unreadable:
+            self.noted["images without a label file"].add(str(image))
         self.starts.append(len(self.boxes) // 5)
+
+    @property
+    def notes(self) -> dict[str, int]:
+        return {note: cases.count for note, cases in self.noted.items()}
 
     def _read(self, files: list[str]) -> None:
         try:
-            labels, *others = [read_labels(file) for file in files]
+            labels, *others = [read_labels(file, self._taken_for) for file in files]
         except DataError as error:
             self._cases["Label files that cannot be read"].add(str(error))
             return
@@ -84,8 +109,10 @@ class ListValidator:
             self._cases["Images with two label files that differ; remove the wrong ones"].add(
                 " and ".join(files)
             )
-        for warning in labels.warnings:
-            self.notes[warning.value] += 1
+        if labels.guesses:
+            self.guesses.update(labels.guesses)
+        for warning, line in labels.warnings:
+            self.noted[warning.value].add(f"{files[0]}:{line}")
         for kind, line, text in labels.errors:
             self._cases[f"Label rows {kind.value}"].add(f"{files[0]}:{line}: {text[:80]!r}")
         for box, line in zip(labels.boxes, labels.lines, strict=True):

@@ -19,13 +19,28 @@ BUNDLE = _PACKAGE / "cfg" if (_PACKAGE / "cfg").is_dir() else _PACKAGE.parent / 
 MIB = 1 << 20
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".avif")
+OTHER_IMAGE_SUFFIXES = (
+    ".heic",
+    ".heif",
+    ".gif",
+    ".tga",
+    ".jxl",
+    ".jp2",
+    ".psd",
+    ".dng",
+    ".cr2",
+    ".nef",
+    ".arw",
+)
 
+HEIC_START = re.compile(rb"....ftyphe[iv][cx]", re.DOTALL)
 # Three small int32 open every weights file: major, minor and revision.
 WEIGHTS_START = re.compile(rb"(.[\0-\3]\0\0){3}", re.DOTALL)
 
 _BINARY_KINDS = {
     "a .weights file": WEIGHTS_START,
     "an image": re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|II\*\0|MM\0\*|BM....\0|RIFF....WEBP", re.DOTALL),
+    "a HEIC image": HEIC_START,
     "an archive or a PyTorch checkpoint": re.compile(rb"PK\x03\x04|\x1f\x8b|\x80[\2-\5]"),
 }
 _TEXT_KINDS = {
@@ -95,9 +110,11 @@ def wrong_kind(path: StrPath, expected: str) -> str:
 
 
 def clean_path(text: str) -> str:
-    """A path as someone typed or pasted it, without quotes and with forward slashes."""
+    """A path as someone typed or pasted it, without quotes or a shell's escapes, and with forward slashes."""
     if len(text) > 1 and text[0] + text[-1] in ('""', "''", "“”", "‘’"):
         text = text[1:-1].strip()
+    if "\\ " in text or "\\)" in text:  # no Windows name starts with these
+        text = re.sub(r"\\([ ()\[\]&',;!#$])", r"\1", text)
     raw = text.replace("\\", "/").encode(errors="surrogateescape")
     text = raw.decode(sys.getfilesystemencoding(), "surrogateescape")  # the same bytes on disk in any locale
     return os.path.expanduser(text) if text.startswith("~") else text
@@ -136,7 +153,14 @@ def files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
 
 
 def images_in(folder: Path) -> list[Path]:
-    return files_in(folder, IMAGE_SUFFIXES)
+    """Pictures in formats that are not taken from a folder are counted and named."""
+    found = files_in(folder, IMAGE_SUFFIXES + OTHER_IMAGE_SUFFIXES)
+    if others := [path for path in found if path.suffix.lower() in OTHER_IMAGE_SUFFIXES]:
+        log.warning(
+            "Pictures in %s that are skipped for their format (%d); convert them to JPEG or PNG:%s",
+            *(folder, len(others), some_of(others)),
+        )
+    return [path for path in found if path.suffix.lower() in IMAGE_SUFFIXES]
 
 
 def some_of(items: Sequence[object], most: int = 5) -> str:

@@ -52,11 +52,11 @@ def read_header(path: StrPath) -> tuple[Header, int]:
         return _read_header(file, path)
 
 
-def read_weights(path: StrPath) -> tuple[Header, np.ndarray]:
-    """The header, and all parameters as one flat float32 array."""
+def read_weights(path: StrPath, most: int = MAX_BYTES) -> tuple[Header, np.ndarray]:
+    """The header, and the parameters, or the first `most` of them, as one flat float32 array."""
     with _opened(path) as file:
         header, count = _read_header(file, path)
-        return header, np.fromfile(file, FLOAT, count)
+        return header, np.fromfile(file, FLOAT, min(count, most))
 
 
 def write_weights(path: StrPath, header: Header, arrays: Iterable[np.ndarray]) -> None:
@@ -86,6 +86,11 @@ def _read_header(file: BinaryIO, path: StrPath) -> tuple[Header, int]:
         raise WeightsError(f"{path} has {size:,} bytes, over the limit of {MAX_BYTES >> 30} GiB for weights")
 
     header = Header(VERSION.unpack(start), seen=0)
+    # PyTorch ports write version 0.0.0 before a `seen` of either width. After a narrow one comes a
+    # trained bias, which is never exactly 0. A wide one is laid out as version 0.2.
+    if header.version == (0, 0, 0) and file.read(8)[4:] == bytes(4):
+        header = Header((0, 2, 0), seen=0)
+    file.seek(VERSION.size)
     count, spare = divmod(size - header.size, FLOAT.itemsize)
     if count < 0 or spare:
         raise CutShortError(path, header, size)

@@ -9,7 +9,7 @@ import numpy as np
 
 from pydarknet.errors import WeightsError
 from pydarknet.formats.files import StrPath
-from pydarknet.formats.weights import FLOAT, CutShortError, Header, read_weights, write_weights
+from pydarknet.formats.weights import FLOAT, CutShortError, Header, read_header, read_weights, write_weights
 from pydarknet.layers.base import Layer
 from pydarknet.network.architecture import Architecture
 
@@ -39,14 +39,15 @@ class Parameters:
         layers = [layer for layer in self.architecture.layers[:upto] if _stored_shapes(layer)]
         ends = list(accumulate(_count(_stored_shapes(layer)) for layer in layers))
         try:
-            header, floats = read_weights(path)
+            header, count = read_header(path)
         except CutShortError as error:
             raise WeightsError(f"{error}.{self._locate_cut(error, layers, ends)}") from None
         wanted = ends[-1] if ends else 0
-        found = len(floats) if upto is None else min(len(floats), wanted)
+        found = count if upto is None else min(count, wanted)
         if found != wanted and (complete or found not in ends):
             raise WeightsError(self._explain_misfit(Path(path), header, found, layers, ends))
 
+        _, floats = read_weights(path, found)
         loaded = {}
         for layer, start, end in zip(layers, [0, *ends], ends, strict=False):
             if end <= found:

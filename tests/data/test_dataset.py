@@ -46,10 +46,10 @@ def test_the_summary_counts_what_was_kept_changed_and_dropped(make_set, caplog):
     assert dataset.summary(["cat", "dog", "bird"]).splitlines() == [
         "train.txt: 4 images, 2 backgrounds, 4 boxes",
         "  boxes per class: cat: 1, dog: 3, bird: 0",
-        "  boxes of zero size dropped: 1",
-        "  boxes clipped to the image: 1",
-        "  polygons taken as their enclosing boxes: 1",
-        "  images without a label file: 1",
+        "  boxes of zero size dropped: 1 (a.txt:2)",
+        "  boxes clipped to the image: 1 (a.txt:3)",
+        "  polygons taken as their enclosing boxes: 1 (a.txt:4)",
+        "  images without a label file: 1 (c.jpg)",
         "  unreadable images: 1",
     ]
     assert [len(dataset.truths(n)) for n in range(4)] == [3, 0, 0, 1]
@@ -151,3 +151,16 @@ def test_an_image_that_is_away_raises_and_is_read_once_it_is_back(make_set):
     assert isinstance(raised.value.__cause__, OSError)
     Path("away").rename("a.png")
     assert dataset.image(0).shape == (24, 32, 3)
+
+
+def test_an_absent_image_is_counted_once(make_set):
+    list_path = make_set(["a.png", "b.png"], {"a.txt": ROW})
+    Path("b.png").unlink()
+    first, _, *notes = scan(list_path, 2).summary().splitlines()
+    assert (first, notes) == ("train.txt: 2 images, 0 backgrounds, 1 boxes", ["  unreadable images: 1"])
+
+
+def test_images_with_more_boxes_than_max_are_named(make_set):
+    dataset = scan(make_set(["a.png", "b.png"], {"a.txt": ROW * 2, "b.txt": ROW * 5}), 2)
+    dataset.note_max(2)
+    assert dataset.summary().endswith("max=2 boxes, of which each sample keeps 2 at random: 1 (b.png)")

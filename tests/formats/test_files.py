@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pydarknet.errors import DarknetError
-from pydarknet.formats.files import BUNDLE, find_file
+from pydarknet.formats.files import BUNDLE, clean_path, find_file
 from pydarknet.formats.writing import atomic_write
 
 
@@ -66,3 +66,16 @@ def test_paths_in_any_script_are_found_in_an_ascii_locale_and_from_a_pipe(tmp_pa
         subprocess.check_output([sys.executable, "-c", code], input=listed, env=os.environ | ascii_only)
         == b"True\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        (r"/content/My\ Drive/bk", "/content/My Drive/bk"),
+        (r"set\ \(1\)/R\&D", "set (1)/R&D"),
+        (r"My\ Drive\bk", "My Drive/bk"),
+        (r"data\(old)\#1.jpg", "data/(old)/#1.jpg"),
+    ],
+)
+def test_a_backslash_is_a_shells_escape_or_a_separator(typed, meant):
+    assert clean_path(typed) == meant

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from resavings import RESAVINGS, seeded
 
@@ -44,21 +44,21 @@ def read(tmp_path_factory):
     ],
 )
 def test_every_spelling_gives_the_same_box(read, row):
-    assert read(row) == ([(2, 0.5, 0.25, 0.125, 0.5)], [1], [], [])
+    assert read(row) == ([(2, 0.5, 0.25, 0.125, 0.5)], [1], [], [], [])
 
 
 @pytest.mark.parametrize(
     ("row", "boxes", "warning"),
     [
-        ("1 .25 .5 .75 .25 .5 1", [(1, 0.5, 0.625, 0.5, 0.75)], LabelWarning.POLYGON),
+        ("1 .25 .5 .75 .25 .5 .875", [(1, 0.5, 0.5625, 0.5, 0.625)], LabelWarning.POLYGON),
         ("1 .875 .125 .5 .5", [(1, 0.8125, 0.1875, 0.375, 0.375)], LabelWarning.CLIPPED),
         ("1 .5 .5 0 .1", [], LabelWarning.EMPTY),
         ("0 0 0 0 0", [], LabelWarning.EMPTY),
     ],
 )
-def test_odd_rows_are_mended_and_counted(read, row, boxes, warning):
+def test_odd_rows_are_adjusted_and_counted(read, row, boxes, warning):
     labels = read(row)
-    assert (labels.boxes, labels.warnings, labels.errors) == (boxes, [warning], [])
+    assert (labels.boxes, labels.warnings, labels.errors) == (boxes, [(warning, 1)], [])
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_odd_rows_are_mended_and_counted(read, row, boxes, warning):
         (".5 .5 .1 .1 0", LabelError.CLASS),
         ("dog .5 .5 .1 .1", LabelError.UNREADABLE),
         ("0 .5 .5 .1", LabelError.UNREADABLE),
-        ("0 .5 .5 .1 .1 .98", LabelError.UNREADABLE),
+        ("0 .5 .5 .1 .1 .98", LabelError.TRACKED),
         ("0,0,5,0,5,0,1,0,1", LabelError.UNREADABLE),
         ("0 nan .5 .1 .1", LabelError.UNREADABLE),
         ("0 1e999 .5 .1 .1", LabelError.UNREADABLE),
@@ -122,10 +122,11 @@ def test_what_is_written_is_read_back(read, boxes, style, form):
 
 
 @seeded
+@example(row=[0.5, 1.0, 1e-20, 0.5])  # clipping rounds its width to 0
 @given(row=st.lists(st.floats(-0.5, 1.5) | st.floats(), min_size=4, max_size=6))
 def test_any_numbers_give_a_box_inside_the_image_or_are_accounted_for(read, row):
     labels = read(" ".join(map(repr, [0, *row])))
-    assert len(labels.boxes) + len(labels.errors) + labels.warnings.count(LabelWarning.EMPTY) == 1
+    assert len(labels.boxes) + len(labels.errors) + labels.warnings.count((LabelWarning.EMPTY, 1)) == 1
     for _, x, y, w, h in labels.boxes:
         assert min(w, h) > 0
         assert max(abs(x - 0.5) + w / 2, abs(y - 0.5) + h / 2) <= 0.5 + 1.1e-4

@@ -8,6 +8,8 @@ from resavings import seeded
 
 from pydarknet.errors import WeightsError
 from pydarknet.formats.weights import Header, read_header, read_weights, write_weights
+from pydarknet.network.architecture import open_architecture
+from pydarknet.network.parameters import Parameters
 
 
 @pytest.mark.parametrize(
@@ -29,7 +31,7 @@ def test_arrays_are_written_as_float32_in_c_order(tmp_path):
 
 
 @seeded
-@given(version=st.tuples(*[st.integers(0, 5)] * 3), rest=st.binary(min_size=8, max_size=80))
+@given(version=st.tuples(*[st.integers(0, 5)] * 3).filter(any), rest=st.binary(min_size=8, max_size=80))
 def test_any_weights_survive_load_and_save_byte_for_byte(tmp_path_factory, version, rest):
     path = tmp_path_factory.getbasetemp() / "round.weights"
     content = struct.pack("<3i", *version) + rest[: len(rest) // 4 * 4]
@@ -64,3 +66,17 @@ def test_what_is_not_weights_is_named(tmp_path, read, content, cause):
 def test_a_missing_file_is_a_weights_error(tmp_path):
     with pytest.raises(WeightsError, match="No such file"):
         read_weights(tmp_path / "absent.weights")
+
+
+@pytest.mark.parametrize("layout", ["<3iI", "<3iQ"])
+def test_version_zero_may_have_either_header(tmp_path, layout):
+    (tmp_path / "w").write_bytes(struct.pack(layout, 0, 0, 0, 640) + struct.pack("<2f", 1.5, -2))
+    header, values = read_weights(tmp_path / "w")
+    assert (header.seen, values.tolist()) == (640, [1.5, -2])
+
+
+def test_weights_for_another_cfg_are_refused_unread(tmp_path, monkeypatch):
+    (tmp_path / "w").write_bytes(struct.pack("<3iQ", 0, 2, 0, 0) + bytes(400))
+    monkeypatch.delattr(np, "fromfile")
+    with pytest.raises(WeightsError, match="has 420 bytes"):
+        Parameters(open_architecture("yolov3-tiny.cfg")).load(tmp_path / "w", complete=True)
