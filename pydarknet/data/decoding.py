@@ -34,8 +34,8 @@ def read_header(file: BinaryIO) -> ImageHeader:
     if HEIC_START.match(start):
         raise ValueError("it is in the HEIC format; convert it to JPEG or PNG")
     try:
-        file.seek(0)
-        info = imagesize.get_info(file, dpi=False, colors=False, channels=False, exif_rotation=False)
+        name = os.fsencode(file.name)  # quicker than an open file, and never taken for a URL
+        info = imagesize.get_info(name, dpi=False, colors=False, channels=False, exif_rotation=False)
     except Exception:  # of any kind, on a damaged header
         info = imagesize.ImageInfo()
     width, height = int(max(info.width, 0)), int(max(info.height, 0))

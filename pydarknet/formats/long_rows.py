@@ -8,7 +8,7 @@ from collections import Counter
 from enum import Enum, auto
 
 MAJORITY = 4  # a layout wins with more than this many rows for each row against it
-REACH = 0.6  # how far a keypoint may lie from its box's centre, in widths and heights
+REACH = 0.6  # how far a point may lie from a centre, in widths and heights, and count as inside
 
 
 class Layout(Enum):
@@ -25,7 +25,7 @@ Guess = tuple[int, Layout]  # with the row's length
 def guess_layout(row: list[float]) -> Layout:
     """What this row looks like on its own."""
     rest = row[5:]
-    if len(rest) == 1 or (len(rest) == 2 and _is_tracked(*rest)):
+    if len(rest) == 1 or (len(rest) == 2 and _is_tracked(*row[1:])):
         return Layout.TRACKED
     if len(row) % 5 == 0 and all(map(float.is_integer, row[::5])) and min(row[3::5] + row[4::5]) > 0:
         return Layout.JOINED
@@ -69,8 +69,10 @@ def decide(guesses: Counter[Guess]) -> dict[Guess, Layout]:
     return {guess: taken_for(*guess) for guess in guesses}
 
 
-def _is_tracked(first: float, second: float) -> bool:
-    """A confidence and a track id, in either order."""
+def _is_tracked(x: float, y: float, w: float, h: float, first: float, second: float) -> bool:
+    """A box in the image, and then a confidence and a track id, in either order."""
+    if max(abs(x - 0.5) + w / 2, abs(y - 0.5) + h / 2) > REACH:
+        return False
     return (0 < first <= 1 and second.is_integer()) or (first.is_integer() and 0 < second <= 1)
 
 

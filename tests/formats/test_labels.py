@@ -50,7 +50,7 @@ def test_every_spelling_gives_the_same_box(read, row):
 @pytest.mark.parametrize(
     ("row", "boxes", "warning"),
     [
-        ("1 .25 .5 .75 .25 .5 .875", [(1, 0.5, 0.5625, 0.5, 0.625)], LabelWarning.POLYGON),
+        ("1 .25 .5 .75 .25 .5 1", [(1, 0.5, 0.625, 0.5, 0.75)], LabelWarning.POLYGON),
         ("1 .875 .125 .5 .5", [(1, 0.8125, 0.1875, 0.375, 0.375)], LabelWarning.CLIPPED),
         ("1 .5 .5 0 .1", [], LabelWarning.EMPTY),
         ("0 0 0 0 0", [], LabelWarning.EMPTY),
