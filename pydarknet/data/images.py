@@ -66,7 +66,7 @@ def image_header(path: StrPath) -> ImageHeader:
 @contextmanager
 def _opened(path: StrPath) -> Iterator[BinaryIO]:
     try:
-        with open(path, "rb") as file:  # noqa: PTH123 (a Path for each image slows the scan)
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (Path.open slows the scan)
             yield file
     except (OSError, ValueError) as cause:
         raise DataError(f"cannot read the image {path}: {reason(cause)}") from cause

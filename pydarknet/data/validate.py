@@ -83,15 +83,17 @@ class ListValidator:
                 self.pixels += header.width * header.height
                 if header.rotated:
                     self.noted["images turned upright by their EXIF data"].add(str(image))
-            folder.readable = True
+            folder.readable = readable = True
         except DataError as error:
+            readable = False
             self.unreadable[image] = str(error)
 
-        files = [file for place in folder.places if exists(file := os.path.join(place, label_name(name)))]
+        label = label_name(name)
+        files = [file for place in folder.places if exists(file := os.path.join(place, label))]
         if files:
             folder.labelled = True
             self._read(files)
-        elif image not in self.unreadable:
+        elif readable:
             self.noted["images without a label file"].add(str(image))
         self.starts.append(len(self.boxes) // 5)
 

@@ -128,7 +128,7 @@ def read_labels(path: StrPath, taken_for: Callable[[Guess], Layout] | None = Non
         box = _read_row(row, taken_for(guesses[number]) if number in guesses else None, number, labels)
         if isinstance(box, LabelError):
             labels.errors.append((box, number, lines[number - 1]))
-        elif box and min(box[3], box[4]) >= MIN_SIDE:
+        elif box and box[3] >= MIN_SIDE and box[4] >= MIN_SIDE:
             labels.boxes.append(box)
             labels.lines.append(number)
         else:
@@ -156,8 +156,7 @@ def _read_row(
     if w < 0 or h < 0:
         return LabelError.NEGATIVE
     left, top, right, bottom = x - w / 2, y - h / 2, x + w / 2, y + h / 2
-    overhang = max(-left, -top, right - 1, bottom - 1)
-    if overhang <= ROUNDING:
+    if left >= -ROUNDING and top >= -ROUNDING and right <= 1 + ROUNDING and bottom <= 1 + ROUNDING:
         return class_id, x, y, w, h
     if max(x, y, w, h) > 2:
         return LabelError.PIXELS
@@ -179,9 +178,12 @@ def _numbers(row: str) -> list[float]:
     """A row's numbers, or none. Commas separate exactly five fields; otherwise they are decimal commas."""
     if not NUMERIC.fullmatch(row):
         return []
-    fields = row.split(",")
-    if len(fields) != 5 or any(";" in field or len(field.split()) != 1 for field in fields):
-        fields = row.replace(",", ".").split(";" if ";" in row else None)
+    if ";" in row:
+        fields = row.replace(",", ".").split(";")
+    elif row.count(",") == 4 and all(len(field.split()) == 1 for field in row.split(",")):
+        fields = row.split(",")
+    else:
+        fields = row.replace(",", ".").split()
     try:
         numbers = list(map(float, fields))
     except ValueError:

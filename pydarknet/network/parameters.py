@@ -1,7 +1,6 @@
 """A network's parameters on the host, in C's layout, and how a .weights file maps onto them."""
 
 import math
-import shlex
 from itertools import accumulate
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from pydarknet.formats.files import StrPath
 from pydarknet.formats.weights import FLOAT, CutShortError, Header, read_header, read_weights, write_weights
 from pydarknet.layers.base import Layer
 from pydarknet.network.architecture import Architecture
+from pydarknet.shell import pydarknet_command
 
 Values = dict[str, np.ndarray]
 
@@ -112,9 +112,7 @@ class Parameters:
         if classes < 1:
             return None
         backbone = f"{path.stem}.conv.{shared}"
-        command = shlex.join(
-            ["pydarknet", "partial", str(architecture.path), str(path), backbone, str(shared)]
-        )
+        command = pydarknet_command("partial", architecture.path, path, backbone, shared)
         return (
             f"It was made for {classes} classes, not {architecture.classes}. To detect, use its own cfg. "
             f"To train on your classes, keep the layers that fit, and start from {backbone}:\n  {command}"
