@@ -1,6 +1,8 @@
 """The Python interface: a network that can also detect and take training steps, and whole training runs."""
 
 from collections.abc import Callable, Sequence
+from numbers import Real
+from os import PathLike
 from pathlib import Path
 from typing import overload
 
@@ -11,9 +13,10 @@ from pydarknet.detection.find import Detection, find_objects
 from pydarknet.detection.inputs import Source, prepare, read_ahead
 from pydarknet.detection.names import names_in
 from pydarknet.dialect import Dialect
-from pydarknet.errors import CfgError, WeightsError
+from pydarknet.errors import CfgError, DataError, WeightsError
 from pydarknet.formats.data import read_data
 from pydarknet.formats.files import StrPath, find_file
+from pydarknet.interrupts import deferred
 from pydarknet.network.architecture import Architecture
 from pydarknet.network.network import Network
 from pydarknet.network.parameters import Parameters
@@ -25,12 +28,14 @@ from pydarknet.training.validation import Validating
 
 __all__ = ["Detection", "Model", "Report", "draw_detections", "load_network", "train"]
 
+BRIGHTEST = 2.0  # a caller's own augmentation may overshoot 1 a little
+
 
 class Model(Network):
     """What `load_network` returns. `forward`, `loss`, `layers` and `save_weights` are the Network's."""
 
     names: list[str]
-    backbone: Path | None = None  # the weights file, while the layers after its end are untrained
+    untrained: str | None = None  # why some layers are still random, if they are
 
     def train_step(self, images: np.ndarray, truths: Sequence[np.ndarray]) -> Step:
         """One iteration: the cfg's `batch` images, every subdivision, one update.
@@ -38,11 +43,26 @@ class Model(Network):
         images  (batch, C, H, W) float32 in 0..1
         truths  per image, an (n, 5) array of class, x, y, w, h, as in a label file
 
-        A loss that is not finite raises TrainingError, and changes nothing.
+        A step is whole or absent, with Ctrl-C and with several threads too. A loss that is not finite
+        raises TrainingError, and changes nothing.
         """
-        step = commit_step(self, self.accumulate(images, truths))
-        self.backbone = None
+        self._size_of(images)
+        if (brightest := float(images.max())) > BRIGHTEST:
+            raise DataError(f"images must be in 0..1, and these reach {brightest:g}; divide bytes by 255")
+        with self._lock:
+            stats = self.accumulate(images, truths)
+            with deferred():
+                step = commit_step(self, stats)
+                self.untrained = None
         return step
+
+    def measure_statistics(self, images: np.ndarray) -> None:
+        """Replace batch norm's rolling statistics with those that the present weights give these images."""
+        self._size_of(images)
+        each = max(self.settings.batch // self.settings.subdivisions, 1)
+        with self._lock:
+            parts = np.array_split(images, max(len(images) // each, 1))
+            self.set_statistics([self.batch_statistics(part) for part in parts])
 
     @overload
     def detect(self, image: Source, thresh: float | None = None) -> list[Detection]: ...
@@ -60,12 +80,17 @@ class Model(Network):
         """
         if not self.heads:
             raise CfgError(f"{self.architecture.path} has no [yolo] layer; use `forward` for its output")
-        if self.backbone:
-            raise WeightsError(
-                f"{self.backbone} holds only the first layers of {self.architecture.path}: "
-                "train the network before detecting with it"
-            )
+        if self.untrained:
+            raise WeightsError(f"{self.untrained}: load trained weights, or train before detecting")
         thresh = self.dialect.thresh if thresh is None else thresh
+        if not isinstance(thresh, Real) or not 0 <= float(thresh) <= 1:
+            raise DataError(f"thresh must be a number from 0 to 1, got {thresh!r}; for 50%, give 0.5")
+        for source in image if isinstance(image, list | tuple) else [image]:
+            if not isinstance(source, str | PathLike | np.ndarray):
+                hint = "; cv2.imread gives None for a file that it cannot read" if source is None else ""
+                raise DataError(
+                    f"an image must be a path or a NumPy array, got {type(source).__name__}{hint}"
+                )
         letterbox = self.dialect.letterbox
         if isinstance(image, list | tuple):
             pictures = (pending.result() for pending in read_ahead(image, self.settings, letterbox))
@@ -105,7 +130,10 @@ def load_network(
         architecture, parameters, device=device, keep=keep, seed=seed, threads=threads, precision=precision
     )
     model.names = labels
-    model.backbone = None if complete else weights
+    if weights is None:
+        model.untrained = f"{architecture.path} was loaded without weights"
+    elif not complete:
+        model.untrained = f"{weights} holds only the first layers of {architecture.path}"
     return model
 
 

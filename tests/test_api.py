@@ -20,7 +20,8 @@ def net(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     make_job()
     edit(probability=0, batch_normalize=0)
-    return pydarknet.load_network(CFG, names="job/shapes.names")
+    pydarknet.load_network(CFG).save_weights("random.weights")
+    return pydarknet.load_network(CFG, "random.weights", names="job/shapes.names")
 
 
 def test_the_import_is_light_and_the_loss_is_reachable():

@@ -35,6 +35,7 @@ COMMANDS = {
     "export": ("export", "write a network as an ONNX model"),
     "info": ("info", "tell what a cfg or a weights file holds, and whether the two fit"),
     "ops": ("ops", "count the floating-point operations of one forward pass"),
+    "compare": ("compare", "draw the histories of several runs on one chart"),
     "explain": ("explain", "take the loss of one labelled image apart"),
     "speed": ("speed", "time each layer, forward and backward"),
     "crosscheck": ("crosscheck", "run C darknet beside pydarknet, and compare every layer"),

@@ -3,7 +3,6 @@
 import argparse
 import logging
 import math
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +10,7 @@ from pydarknet.cli import mpiexec
 from pydarknet.cli.arguments import Parser, at_least, fraction
 from pydarknet.cli.console import progress_bar
 from pydarknet.errors import DarknetError, log
+from pydarknet.shell import pydarknet_command
 
 if TYPE_CHECKING:
     from pydarknet.training.loop import Report
@@ -147,8 +147,8 @@ def iteration_line(report: "Report", batch: int) -> str:
 def _how_to_resume(args: argparse.Namespace, checkpoint: Path | None) -> str:
     if checkpoint is None:
         return "No checkpoint has been saved yet."
-    words = ["pydarknet", *_words(args, checkpoint, without=NOT_FOR_RESUMING)]
-    return f"The last good checkpoint is {checkpoint}. To resume:\n  {shlex.join(words)}"
+    command = pydarknet_command(*_words(args, checkpoint, without=NOT_FOR_RESUMING))
+    return f"The last good checkpoint is {checkpoint}. To resume:\n  {command}"
 
 
 def _words(args: argparse.Namespace, weights: Path | None, without: tuple[str, ...] = ()) -> list[str]:

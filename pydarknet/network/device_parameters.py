@@ -32,7 +32,7 @@ class DeviceParameters:
             {name: ops.from_host(array) for name, array in parameters[layer.index].items()}
             for layer in self.layers
         ]
-        self.steps = 0  # updates so far: Adam's t, which C starts afresh with each process
+        self.steps = 0  # updates so far: Adam's t. Without a saved state it restarts with the moments
         self._schedule = ops.zeros(5)
         self._refill: dict[bool, Callable[[], None]] = {}  # by `training`
         self._fresh: set[bool] = set()

@@ -11,6 +11,7 @@ from pydarknet.backends.noise import mix
 from pydarknet.backends.reference import MEAN, VARIANCE, Ops
 from pydarknet.errors import DarknetError, DataError
 from pydarknet.formats.files import StrPath
+from pydarknet.interrupts import deferred
 from pydarknet.layers.base import Layer
 from pydarknet.layers.head import HeadStats
 from pydarknet.layers.passes import PlanKey, Shape
@@ -19,16 +20,30 @@ from pydarknet.network.device_parameters import DeviceParameters
 from pydarknet.network.memory import optimizer_bytes, subdivision_bytes
 from pydarknet.network.parameters import Parameters
 from pydarknet.network.plan import LEAST_CAPACITY, Plan, Planner
+from pydarknet.network.trainable import require_trainable
 
 
 class LayerView:
     """A layer, with the tensors of the latest pass: copies, (N, C, H, W)."""
 
+    layer: Layer
+    _network: "Network"
+
     def __init__(self, network: "Network", layer: Layer) -> None:
-        self._network, self.layer = network, layer
+        vars(self).update(_network=network, layer=layer)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.layer, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A head's loss options can change between passes. All else is built into the network."""
+        settable = getattr(self.layer, "loss_options", ())
+        if name not in settable:
+            only = f" (only {' and '.join(settable)} can)" if settable else ""
+            raise AttributeError(
+                f"{name} of layer {self.layer.index} cannot be set{only}; change the cfg, and load it again"
+            )
+        setattr(self.layer, name, value)
 
     @property
     def output(self) -> np.ndarray:
@@ -80,6 +95,7 @@ class Network:
         self.planner = Planner(architecture, self.ops, self.device_parameters.states, keep)
         self.latest: Plan | None = None  # only with `keep`
         self._lock = threading.RLock()
+        self._trainable = False  # whether the cfg has passed `require_trainable`
         self._at_once: dict[tuple[Shape, int], int] = {}
 
     @property
@@ -128,7 +144,9 @@ class Network:
 
         The images are the cfg's whole batch, or those of a range of its `subdivisions`.
         """
-        self.settings.require_trainable()
+        if not self._trainable:
+            require_trainable(self.architecture)
+            self._trainable = True
         if subdivisions is None:
             subdivisions = range(self.settings.subdivisions)
         each = self.settings.batch // self.settings.subdivisions
@@ -171,11 +189,12 @@ class Network:
             terms = plan.recorded.statistics
             return {index: plan.read(terms[index])[0, [MEAN, VARIANCE]] for index in terms}
 
-    def set_statistics(self, statistics: Mapping[int, np.ndarray]) -> None:
-        """Replace the rolling means and variances of these layers."""
-        with self._lock:
+    def set_statistics(self, found: Sequence[Mapping[int, np.ndarray]]) -> None:
+        """Replace the rolling statistics with the mean of some results of `batch_statistics`."""
+        with self._lock, deferred():
             self.device_parameters.invalidate()
-            for index, (mean, variance) in statistics.items():
+            for index in found[0]:
+                mean, variance = np.array([one[index] for one in found], np.float64).mean(axis=0)
                 state = self.device_parameters.states[index]
                 self.ops.write(state["rolling_mean"], mean)
                 self.ops.write(state["rolling_variance"], variance)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -45,8 +46,13 @@ class Planner:
         self.architecture, self.ops, self.states, self.keep = architecture, ops, states, keep
         self._arena = ops.zeros(0, np.uint8)
         self._plans: dict[PlanKey, Plan] = {}  # the least recently used first
+        self._head_options: list[Any] = []  # as the plans recorded them
 
     def plan(self, key: PlanKey) -> Plan:
+        options = [_comparable(value) for head in self.architecture.heads for value in vars(head).values()]
+        if options != self._head_options:
+            self._plans.clear()
+            self._head_options = options
         plan = self._plans.pop(key, None) or self.compile(self._record(key, self.states))
         self._plans[key] = plan
         if len(self._plans) > MAX_PLANS:
@@ -69,7 +75,7 @@ class Planner:
         return Plan(recorded, self._arena, offsets)
 
     def arena_bytes(self, key: PlanKey) -> int:
-        """What the job's tensors would take. Nothing is allocated."""
+        """What the pass's tensors would take. Nothing is allocated."""
         absent: State = defaultdict(lambda: None)
         return self._record(key, [absent] * len(self.states)).tape.lay_out(reuse=not self.keep)[1]
 
@@ -82,3 +88,7 @@ class Planner:
         wanted = [recorded.saved[head.index] for head in self.architecture.heads]
         recorded.tape.results += tensors_in(wanted or recorded.outputs[recorded.layers[-1].index])
         return recorded
+
+
+def _comparable(value: Any) -> Any:
+    return value.tobytes() if isinstance(value, np.ndarray) else value

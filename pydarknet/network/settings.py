@@ -11,12 +11,21 @@ POLICIES = ("constant", "step", "steps", "exp", "poly", "sigmoid", "random", "sg
 # C reads these for classifiers and recurrent nets only. Its detector ignores them too.
 UNUSED_KEYS = ("angle", "aspect", "min_crop", "max_crop", "min_ratio", "max_ratio", "center", "inputs")
 
-# The fork's keys for classifiers, for speed or memory, or for a mode that is refused below.
+# The fork's keys for classifiers, for speed or memory, or for a mode that cannot be trained.
 UNUSED_FORK_KEYS = (
-    *("cutmix", "label_smooth_eps", "augment_speed", "contrastive_jit_flip", "contrastive_color"),
+    *("label_smooth_eps", "augment_speed", "contrastive_jit_flip", "contrastive_color"),
     *("loss_scale", "use_cuda_graph", "optimized_memory", "workspace_size_limit_mb"),
     *("max_chart_loss", "show_receptive_field"),
 )
+
+# Keys that `trainable.py` refuses, each with its harmless value, if it has one. Detection ignores them.
+UNTRAINABLE_NET: dict[str, float | None] = {
+    **dict.fromkeys(("clip", "blur", "gaussian_noise", "mixup", "cutmix", "try_fix_nan", "track"), 0),
+    **dict.fromkeys(("dynamic_minibatch", "contrastive", "unsupervised", "adversarial_lr", "attention"), 0),
+    **dict.fromkeys(("weights_reject_freq", "equidistant_point"), 0),
+    **dict.fromkeys(("badlabels_rejection_percentage", "num_sigmas_reject_badlabels"), 0),
+    **dict.fromkeys(("sequential_subdivisions", "seq_scales"), None),
+}
 
 
 class Settings:
@@ -26,10 +35,8 @@ class Settings:
         if section.kind not in ("net", "network"):
             raise section.error("a cfg must begin with [net]")
         section.ignore(*UNUSED_KEYS, *UNUSED_FORK_KEYS, "random", "notruth")
-        section.refuse(time_steps=1, clip=0, blur=0, gaussian_noise=0, mixup=0, try_fix_nan=0)
-        section.refuse(track=0, sequential_subdivisions=None, seq_scales=None, dynamic_minibatch=0)
-        section.refuse(contrastive=0, unsupervised=0, adversarial_lr=0, attention=0, weights_reject_freq=0)
-        section.refuse(equidistant_point=0, badlabels_rejection_percentage=0, num_sigmas_reject_badlabels=0)
+        section.ignore(*UNTRAINABLE_NET)
+        section.refuse(time_steps=1)
 
         self.section = section
         self.subdivisions = section.integer("subdivisions", 1, low=1)
@@ -77,11 +84,3 @@ class Settings:
         changed = copy(self)
         vars(changed).update(values)
         return changed
-
-    def require_trainable(self) -> None:
-        """Detection ignores `batch`, so a cfg that leaves no image for a subdivision fails only here."""
-        if self.batch == 0:
-            raise self.section.error(
-                f"subdivisions={self.subdivisions} is more than batch; raise batch or lower subdivisions",
-                "subdivisions",
-            )

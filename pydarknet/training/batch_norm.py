@@ -56,9 +56,7 @@ class BatchNormStatistics:
                 found.append(network.batch_statistics(pixels / np.float32(255)))
                 if time.monotonic() > deadline:
                     break
-        everyones = list(chain.from_iterable(ranks.gather(found)))
-        stacked = {index: np.array([one[index] for one in everyones], np.float64) for index in found[0]}
-        network.set_statistics({index: values.mean(axis=0) for index, values in stacked.items()})
+        network.set_statistics(list(chain.from_iterable(ranks.gather(found))))
         self._measured_at = network.iteration
 
     def _load(self, start: int, stop: int) -> Generator[np.ndarray, None, None]:

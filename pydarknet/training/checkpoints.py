@@ -24,6 +24,7 @@ from pydarknet.formats.writing import sync_folder
 from pydarknet.network.network import Network
 from pydarknet.network.parameters import Parameters
 from pydarknet.training.history import History
+from pydarknet.training.resume import Setup
 from pydarknet.training.state import EARLIER, SUFFIX, State, state_name, write_state
 from pydarknet.training.step import Diverged
 
@@ -34,6 +35,7 @@ class Checkpoints:
     """The files called `name` in `folder`. `origin` is the checkpoint that this run resumes, if any."""
 
     def __init__(self, folder: Path, name: str, origin: Path | None = None) -> None:
+        self.changed = False  # the setup differs from the origin's, so no existing file is this run's own
         self.folder, self.name = folder, name
         self.latest = origin  # the last good checkpoint
         self._staging = folder / f".{name}.saving"
@@ -70,7 +72,7 @@ class Checkpoints:
         finally:
             lock.release()
 
-    def save(self, suffixes: Sequence[str], network: Network, history: History) -> None:
+    def save(self, suffixes: Sequence[str], network: Network, history: History, setup: Setup) -> None:
         """Write NAME + each suffix in turn, with its state.
 
         What comes from a GPU is a copy, so a thread writes it while training goes on. Then `wait`
@@ -78,7 +80,7 @@ class Checkpoints:
         """
         self.wait()
         state = State(
-            network.seed, network.dialect.name, network.optimizer_state(), History(history.columns())
+            network.seed, network.dialect.name, network.optimizer_state(), History(history.columns()), setup
         )
         parameters, iteration = network.parameters(), network.iteration
 
@@ -156,11 +158,14 @@ class Checkpoints:
         pattern = re.compile(re.escape(weights.name) + r"\.[0-9a-f]+" + re.escape(SUFFIX))
         return [path for path in self.folder.iterdir() if pattern.fullmatch(path.name)]
 
+    def earlier_files(self) -> list[Path]:
+        """The weights under this name that the run's first save will move aside."""
+        existing = sorted(path for path in self.folder.glob("*") if self._weights_name.fullmatch(path.name))
+        return [path for path in existing if not self._is_own_past(path)]
+
     def _move_earlier_files_aside(self) -> None:
         """This waits for the first save, so that a run which fails before it disturbs nothing."""
-        existing = sorted(path for path in self.folder.iterdir() if self._weights_name.fullmatch(path.name))
-        earlier = [path for path in existing if not self._is_own_past(path)]
-        if earlier:
+        if earlier := self.earlier_files():
             folders = (self.folder / f"{self.name}{EARLIER}{number}" for number in count(1))
             aside = next(folder for folder in folders if not folder.exists())
             aside.mkdir()
@@ -175,7 +180,7 @@ class Checkpoints:
     def _is_own_past(self, weights: Path) -> bool:
         """Whether the run being resumed saved this file, no later than the point that it resumes from."""
         origin = self.latest
-        if origin is None or not origin.exists() or not origin.parent.samefile(self.folder):
+        if self.changed or origin is None or not origin.exists() or not origin.parent.samefile(self.folder):
             return False
         if weights == self.path(FINAL) or not (self._states(origin) and self._states(weights)):
             return False

@@ -8,6 +8,7 @@ from pydarknet.network.architecture import Architecture
 from pydarknet.network.memory import optimizer_bytes, subdivision_bytes
 from pydarknet.network.network import Network
 from pydarknet.network.settings import Settings
+from pydarknet.network.trainable import require_trainable
 from pydarknet.training.schedule import learning_rate
 
 BATCHES_IN_MEMORY = 2  # of images: the one in use, and the one being loaded
@@ -15,7 +16,7 @@ BATCHES_IN_MEMORY = 2  # of images: the one in use, and the one being loaded
 
 def check_cfg(architecture: Architecture) -> None:
     settings = architecture.settings
-    settings.require_trainable()
+    require_trainable(architecture)
     if settings.max_batches == 0:
         message = "training needs max_batches, the number of iterations; add for example max_batches=6000"
         raise settings.section.error(message, "max_batches")

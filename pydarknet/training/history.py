@@ -6,6 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+COLUMNS = ("iteration", "loss", "average", "rate", "valid_loss")  # and then the task's metric
+
 
 class History:
     """Named columns of equal length. Any column can be added at any time; its gaps are NaN."""

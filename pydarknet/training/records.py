@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Self
 
 from pydarknet.errors import DarknetError, log
-from pydarknet.formats.writing import atomic_write
+from pydarknet.formats.writing import SIGNATURE, atomic_write, check_outputs
+from pydarknet.training.history import COLUMNS
 from pydarknet.training.run import Run
 
-COLUMNS = ("iteration", "loss", "average", "rate", "valid_loss", "mAP")
 CHART_SECONDS = 60
+OWN_CHART = SIGNATURE + rb"|IHDR\0\0\x03\xde\0\0\x02\x94"  # an unsigned one is known by its size, 990 x 660
 
 
 class Records:
@@ -29,6 +30,8 @@ class Records:
         self._rows = self._charted = 0  # added by this process, and how many of those the chart shows
         self._charted_at = time.monotonic()
         self._warned = False
+        self._names = (*COLUMNS, run.task.metric)
+        self._branches = bool(run.checkpoints.earlier_files())  # the table's later rows are another run's
 
     def __enter__(self) -> Self:
         return self
@@ -43,9 +46,9 @@ class Records:
             if self._rows == 0:
                 self._begin()
             with self.table.open("ab") as file:
-                file.write(_row(history.latest(name, math.nan) for name in COLUMNS))
+                file.write(_row(history.latest(name, math.nan) for name in self._names))
         self._rows += 1
-        validated = not math.isnan(history.latest("mAP", math.nan))
+        validated = not math.isnan(history.latest(self.run.task.metric, math.nan))
         if validated or time.monotonic() - self._charted_at >= CHART_SECONDS:
             self._draw()
 
@@ -54,9 +57,11 @@ class Records:
         history = self.run.history
         columns = history.columns()
         gaps = [math.nan] * len(history)
-        rows = list(map(_row, zip(*(columns.get(name, gaps) for name in COLUMNS), strict=True)))[:-1]
-        text = b"".join([",".join(COLUMNS).encode() + b"\n", *rows])
-        if self.table.exists() and not (rows and self.table.read_bytes().startswith(text)):
+        rows = list(map(_row, zip(*(columns.get(name, gaps) for name in self._names), strict=True)))[:-1]
+        text = b"".join([",".join(self._names).encode() + b"\n", *rows])
+        old = self.table.read_bytes() if self.table.exists() else b""
+        continues = rows and (old == text or (old.startswith(text) and not self._branches))
+        if old and not continues:
             marks = (f".earlier-{number}" for number in count(1))
             mark = next(mark for mark in marks if not _marked(self.table, mark).exists())
             for path in filter(Path.exists, (self.table, self.chart)):
@@ -71,6 +76,7 @@ class Records:
         picture = draw_chart(run.history.columns(), run.checkpoints.name, run.network.settings.max_batches)
         with self._harmless():
             for path in self.chart, Path("chart.png"):
+                check_outputs([path], own=OWN_CHART, remedy="move that file")
                 with atomic_write(path, sync=False) as file:
                     file.write(picture)
         self._charted, self._charted_at = self._rows, time.monotonic()

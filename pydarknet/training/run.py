@@ -19,6 +19,7 @@ from pydarknet.training.checks import check_cfg, check_iterations_remain, check_
 from pydarknet.training.detector import DetectorTask
 from pydarknet.training.history import History
 from pydarknet.training.ranks import ALONE, Ranks
+from pydarknet.training.resume import Setup, describe_setup, report_changes, report_jump
 from pydarknet.training.schedule import Sizes, training_sizes
 from pydarknet.training.state import WITHOUT_STATE, State, digest, find_state, read_state
 from pydarknet.training.task import Task
@@ -35,10 +36,11 @@ class Run:
     checkpoints: Checkpoints
     ranks: Ranks
     validator: Validator | None  # the leader's, with -map
+    setup: Setup
 
     def save(self, *suffixes: str) -> None:
         """Write the checkpoints NAME + suffix, as `Checkpoints.save` does."""
-        self.checkpoints.save(suffixes, self.network, self.history)
+        self.checkpoints.save(suffixes, self.network, self.history, self.setup)
 
 
 @contextmanager
@@ -101,7 +103,7 @@ def open_run(
             network.iteration,
             origin,
         )
-    history = state.history if state else History()
+    history, earlier_setup = (state.history, state.setup) if state else (History(), {})
     del state, parameters  # this frame lives as long as the run
 
     name = cfg.name.partition(".")[0] or cfg.stem  # C's `basecfg` stops at the first dot
@@ -115,7 +117,11 @@ def open_run(
         if add_up := ranks.adder(network.ops):
             _require_same_start(ranks, architecture, weights, state_file, dataset)
             network.device_parameters.share_batches(add_up, ranks.leads)
-        yield Run(network, task, dataset, sizes, history, checkpoints, ranks, validator)
+        setup = describe_setup(network, task, dataset, validator)
+        checkpoints.changed = report_changes(earlier_setup, setup)
+        if report_jump(history, network):
+            history, checkpoints.changed = History(), True
+        yield Run(network, task, dataset, sizes, history, checkpoints, ranks, validator, setup)
 
 
 def _require_same_start(
@@ -124,7 +130,7 @@ def _require_same_start(
     """Each rank reads its own machine's files."""
     mine = {
         "cfg": digest(architecture.path),
-        "loss file": [getattr(head, "loss_digest", None) for head in architecture.heads],
+        "loss file": [head.loss_digest for head in architecture.heads],
         "weights": weights and digest(weights),
         ".state file beside the weights": state_file and digest(state_file),
         "training images or labels": [len(dataset.truths(i)) for i in range(len(dataset))],

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from pydarknet.data.images import write_image
 from pydarknet.detection.draw import draw_detections
 from pydarknet.detection.find import Detections
 from pydarknet.detection.names import numbered
+from pydarknet.detection.pictures import write_picture
 from pydarknet.training.loop import open_loader
 from pydarknet.training.run import Run
 
@@ -35,5 +35,5 @@ def save_samples(run: Run) -> Path:
             _, height, width = image.shape
             found = Detections(truths[:, 1:], truths[:, 0].astype(int), np.ones(len(truths)), width, height)
             boxes = found.detections(run.task.names or numbered(run.dataset.classes))
-            write_image(folder / name, draw_detections(image.transpose(1, 2, 0), boxes, confidences=False))
+            write_picture(folder / name, draw_detections(image.transpose(1, 2, 0), boxes, confidences=False))
     return folder

@@ -5,11 +5,13 @@ weights alone, so it can never be paired with other weights, and survives their 
 
     version          the format, 1
     seed, dialect    of the run
+    setup            JSON: what `resume.describe_setup` said of the run. It may be absent
     optimizer/NAME   momentum, or Adam's moments
     history/NAME     one column of the history; `average` carries on the printed running average
 """
 
 import hashlib
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,6 +35,7 @@ class State:
     dialect: str
     optimizer: dict[str, np.ndarray]
     history: History
+    setup: dict[str, str]
 
 
 def state_name(weights: Path) -> str:
@@ -41,6 +44,7 @@ def state_name(weights: Path) -> str:
 
 def write_state(path: Path, state: State) -> None:
     arrays: dict[str, Any] = {"version": VERSION, "seed": state.seed, "dialect": state.dialect}
+    arrays["setup"] = json.dumps(state.setup)
     arrays |= {f"optimizer/{name}": values for name, values in state.optimizer.items()}
     arrays |= {f"history/{name}": values for name, values in state.history.columns().items()}
     with atomic_write(path) as file:
@@ -66,8 +70,9 @@ def read_state(path: Path) -> State:
                     f"upgrade pydarknet, or {WITHOUT_STATE}"
                 )
             history = History(_group(archive, "history/"))
+            setup = json.loads(str(archive["setup"])) if "setup" in archive else {}
             return State(
-                int(archive["seed"]), str(archive["dialect"]), _group(archive, "optimizer/"), history
+                int(archive["seed"]), str(archive["dialect"]), _group(archive, "optimizer/"), history, setup
             )
     except (BadZipFile, EOFError, KeyError, ValueError) as error:
         raise WeightsError(f"{path} is damaged; restore it, or {WITHOUT_STATE}") from error

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from pydarknet.data.dataset import Dataset
 from pydarknet.data.loader import retry_io
 from pydarknet.errors import log
 from pydarknet.network.network import Network
@@ -31,6 +32,8 @@ class Validator:
     network: Network
     evaluate: Measure
     interval: int
+    dataset: Dataset
+    iou_thresh: float
 
     @classmethod
     def of(cls, network: Network, task: Task, training_images: int, how: Validating) -> Self:
@@ -38,7 +41,7 @@ class Validator:
         dataset, evaluate = task.validation(network, how.iou_thresh)
         message = "Measuring %s on %d images every %d iterations after burn_in, and at the end"
         log.info(message, task.metric, len(dataset), interval)
-        return cls(network, evaluate, interval)
+        return cls(network, evaluate, interval, dataset, how.iou_thresh)
 
     def is_due(self, iteration: int) -> bool:
         settings = self.network.settings

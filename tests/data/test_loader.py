@@ -65,9 +65,9 @@ def test_an_unreadable_image_is_named_once_and_skipped_alike_whenever_it_is_foun
     np.testing.assert_equal(load(scan("train.txt", 4)), found_late)
 
 
-def test_losing_every_image_is_an_error_and_not_a_hang(dataset):
+def test_damage_to_every_image_is_an_error_and_not_a_hang(dataset):
     for path in dataset.paths:
-        path.unlink()
+        path.write_text("no picture")
     with pytest.raises(DataError, match="none of the 4 images"):
         load(dataset)
 
