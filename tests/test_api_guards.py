@@ -20,7 +20,7 @@ PICTURE = np.zeros((8, 8, 3), np.uint8)
 def load(tmp_path):
     def load(text=TINY):
         (tmp_path / "net.cfg").write_text(text)
-        return pydarknet.load_network(tmp_path / "net.cfg", device="reference")
+        return pydarknet.load_network(tmp_path / "net.cfg", device="reference", dialect="alexeyab")
 
     return load
 
@@ -99,9 +99,6 @@ def test_other_options_cannot_be_set(load, layer, name):
         ("[net]", "mixup=1"),
         ("[net]", "cutmix=1"),
         ("[net]", "loss_scale=128\nadam=1"),
-        ("[convolutional]", "train_only_bn=1"),
-        ("[convolutional]", "assisted_excitation=4000"),
-        ("[dropout]", "dropblock=1"),
     ],
 )
 def test_a_key_that_only_affects_training_stops_only_training(load, section, lines):

@@ -77,7 +77,8 @@ class Planner:
     def arena_bytes(self, key: PlanKey) -> int:
         """What the pass's tensors would take. Nothing is allocated."""
         absent: State = defaultdict(lambda: None)
-        return self._record(key, [absent] * len(self.states)).tape.lay_out(reuse=not self.keep)[1]
+        tape = self._record(key, [absent] * len(self.states)).tape
+        return tape.lay_out(reuse=not self.keep)[1] + self.ops.scratch_bytes(tape.calls)
 
     def _record(self, key: PlanKey, states: Sequence[State]) -> NetworkPass:
         recorded = NetworkPass(key, self.architecture, states, self.ops)

@@ -99,7 +99,8 @@ def test_a_resaved_cfg_and_a_longer_schedule_are_no_change(caplog):
 def test_a_loss_file_trains_and_a_resume_notices_its_absence(caplog):
     plain = train(stop_at=6).read_bytes()
     source = Path(yolo.__file__).read_text()
-    Path("mine.py").write_text(source.replace("layer.ignore_thresh", "0.0"))
+    assert "target=1" in source
+    Path("mine.py").write_text(source.replace("target=1", "target=0.5"))
     assert train(stop_at=6, loss="mine.py").read_bytes() != plain
     assert any(message.startswith("Loss: ") and "mine.py" in message for message in caplog.messages)
     train(LATEST)
