@@ -39,6 +39,7 @@ COMMANDS = {
     "explain": ("explain", "take the loss of one labelled image apart"),
     "speed": ("speed", "time each layer, forward and backward"),
     "crosscheck": ("crosscheck", "run C darknet beside pydarknet, and compare every layer"),
+    "doctor": ("doctor", "print versions and devices, and run the GPU self-check"),
 }
 
 # The commands of the original and of the AlexeyAB fork. Those that are not above are refused by name.

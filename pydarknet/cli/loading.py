@@ -3,6 +3,7 @@
 import argparse
 
 from pydarknet.detection.names import class_names
+from pydarknet.devices import open_device
 from pydarknet.errors import log
 from pydarknet.formats.data import DataFile
 from pydarknet.network.architecture import open_architecture
@@ -16,8 +17,6 @@ def load_detector(args: argparse.Namespace, data: DataFile | None) -> tuple[Netw
     names = class_names(architecture, data)
     parameters = Parameters(architecture)
     parameters.load(args.weights, complete=True)
-    network = Network(
-        architecture, parameters, device=args.device, threads=args.threads, precision=args.precision
-    )
+    network = Network(architecture, parameters, device=open_device(args.device, args.threads, args.precision))
     log.info("Device: %s", network.device)
     return network, names

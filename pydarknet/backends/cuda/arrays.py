@@ -1,5 +1,6 @@
 """The reference backend on a GPU's arrays. Every operation works, if slowly."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,9 @@ class CupyOps(Ops):
     def __init__(self, device: "Device") -> None:
         super().__init__(device.xp)
         self.device, self.launch = device, Launcher(device)
-        self.description = device.description
+        self.description = f"cuda:{device.index} ({device.name}, plain CuPy, fp32)"
+        self.run_call: Callable[[Call], None] | None = None  # the self-check runs each operation itself
+        self._budget = math.inf  # bytes
 
     def zeros(self, shape: int | tuple[int, ...], dtype: type | None = None) -> Array:
         with self.device.selected():
@@ -44,7 +47,11 @@ class CupyOps(Ops):
         self.device.wait()
 
     def free_bytes(self) -> int:
-        return self.device.free_bytes()
+        return int(min(self.device.free_bytes(), self._budget - self.device.used_bytes()))
+
+    def share_memory(self, processes: int) -> None:
+        """Take one part of what is free now. None of the processes may allocate meanwhile."""
+        self._budget = self.device.used_bytes() + self.device.free_bytes() // processes
 
     def compile(self, calls: Sequence[Call]) -> Callable[[], None]:
         program = super().compile(calls)
@@ -54,6 +61,13 @@ class CupyOps(Ops):
                 program()
 
         return run
+
+    def _call_each(self, calls: Sequence[Call]) -> None:
+        if self.run_call is None:
+            super()._call_each(calls)
+        else:
+            for call in calls:
+                self.run_call(call)
 
     def each(self, function: Callable[..., None], count: int, *arguments: Any) -> None:
         self.launch.each(function, count, arguments)

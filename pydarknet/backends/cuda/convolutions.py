@@ -6,15 +6,16 @@ from these shapes. ops.py has padded the channels already.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import cupy
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
+from pydarknet.backends.cuda.tuning import Engine, Tuner
 from pydarknet.backends.geometry import Window
 from pydarknet.backends.reference import Array
 from pydarknet.errors import DeviceError
@@ -22,7 +23,6 @@ from pydarknet.errors import DeviceError
 Work = Callable[[], object]
 
 X, W, Y = 1, 2, 3  # cuDNN's identifiers for the tensors
-CANDIDATES = 8  # engines that are timed for each shape, in the order of cuDNN's heuristics
 
 # Engines to leave out, by their numerical notes. With float32 data, tensor cores mean TF32.
 BARRED = {
@@ -43,17 +43,15 @@ def load_cudnn() -> ModuleType:
     return cudnn
 
 
-class Engine(NamedTuple):
-    graph: Any
-    plan: int
-    workspace: int  # bytes
-
-
 class Convolutions:
-    def __init__(self, precision: str, workspace_limit: int, capture: Callable[[Work], Work]) -> None:
+    def __init__(
+        self, precision: str, workspace_limit: int, capture: Callable[[Work], Work] | None, setup: object
+    ) -> None:
+        """With `capture`, only engines that can be part of a CUDA graph are chosen."""
         self.cudnn = load_cudnn()
         self._handle = self.cudnn.create_handle()
         self._precision, self._workspace_limit, self._capture = precision, workspace_limit, capture
+        self._tuner = Tuner((setup, workspace_limit, capture is not None))
         self._engines: dict[tuple[Any, ...], Engine] = {}
 
     def run(
@@ -61,7 +59,7 @@ class Convolutions:
     ) -> None:
         """Overwrite `result` ("x", "w" or "y") from the other two: y = x ⋆ w, or either of its gradients.
 
-        The first call for a shape times several engines. workspace(bytes) lends memory.
+        The first call for a shape chooses an engine. workspace(bytes) lends memory.
         """
         addresses = {X: x.data.ptr, W: w.data.ptr, Y: y.data.ptr}
         key = result, window, x.shape, w.shape, y.shape
@@ -69,7 +67,7 @@ class Convolutions:
             try:
                 graph = describe(self._precision, *key, handle=self._handle)
                 candidates = engines(graph, self._precision, self._workspace_limit)
-                self._engines[key] = fastest(candidates, lambda engine: self._time(engine, addresses))
+                self._engines[key] = self._tuner.choose(key, candidates, partial(self._time, addresses))
             except (self.cudnn.cudnnGraphNotSupportedError, RuntimeError, MemoryError) as error:
                 raise DeviceError(
                     f"cuDNN {self.cudnn.backend_version_string()} cannot run filters {w.shape} on maps "
@@ -79,11 +77,11 @@ class Convolutions:
         engine = self._engines[key]
         self._execute(engine, addresses, workspace(engine.workspace))
 
-    def _time(self, engine: Engine, addresses: dict[int, int]) -> float:
+    def _time(self, addresses: dict[int, int], engine: Engine) -> float:
         """As a graph, since Python takes longer to launch a small convolution than the GPU to run it."""
         execute = partial(self._execute, engine, addresses, cupy.empty(engine.workspace + 1, cupy.uint8))
         execute()  # which loads the engine's kernels
-        replay = self._capture(lambda: (execute(), execute()))
+        replay = self._capture(lambda: (execute(), execute())) if self._capture else execute
         start, end = cupy.cuda.Event(), cupy.cuda.Event()
         for event in start, end:  # the first replay uploads the graph, and is not timed
             replay()
@@ -93,22 +91,12 @@ class Convolutions:
 
     def _execute(self, engine: Engine, addresses: dict[int, int], workspace: Array) -> None:
         self.cudnn.set_stream(handle=self._handle, stream=cupy.cuda.get_current_stream().ptr)
-        engine.graph.execute_plan_at_index(addresses, workspace.data.ptr, engine.plan, handle=self._handle)
-
-
-def fastest(candidates: Iterable[Engine], time: Callable[[Engine], float]) -> Engine:
-    """An engine may fail after all, or find no room. If all do, the first one's error says why."""
-    times, failures = {}, []
-    for engine in candidates:
         try:
-            times[engine] = time(engine)
-        except (RuntimeError, MemoryError) as error:
-            failures.append(str(error))  # the error itself would keep the workspace alive
-        if len(times) == CANDIDATES:
-            break
-    if not times:
-        raise RuntimeError(failures[0] if failures else "it has no engine for them")
-    return min(times, key=times.__getitem__)
+            engine.graph.execute_plan_at_index(
+                addresses, workspace.data.ptr, engine.plan, handle=self._handle
+            )
+        except self.cudnn.cudnnGraphNotSupportedError as error:  # which is not a RuntimeError
+            raise RuntimeError(str(error)) from error
 
 
 def engines(graph: Any, precision: str, workspace_limit: int) -> Iterator[Engine]:
@@ -124,7 +112,9 @@ def engines(graph: Any, precision: str, workspace_limit: int) -> Iterator[Engine
             graph.build_plan_at_index(plan)
         except (cudnn.cudnnGraphNotSupportedError, RuntimeError):
             continue  # deselected, or not for these shapes
-        yield Engine(graph, plan, graph.get_workspace_size_plan_at_index(plan))
+        yield Engine(
+            graph, plan, graph.get_plan_name_at_index(plan), graph.get_workspace_size_plan_at_index(plan)
+        )
 
 
 def describe(

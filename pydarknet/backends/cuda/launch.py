@@ -1,6 +1,7 @@
 """Put kernel sources together, turn Python's arguments into theirs, and choose their grids."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.resources import files
@@ -18,7 +19,7 @@ from pydarknet.dialect import BatchNorm
 from pydarknet.errors import DeviceError
 
 if TYPE_CHECKING:
-    from pydarknet.backends.cuda.device import Device
+    from pydarknet.backends.cuda.device import Device, Size
 
 THREADS = 256  # in a block of the kernels in .cu files
 EACH_THREADS = 512  # in a block of `each`, which may have a whole image to itself
@@ -61,6 +62,7 @@ class Launcher:
 
     def __init__(self, device: "Device") -> None:
         self.device = device
+        self.latest: deque[str] = deque(maxlen=16)  # the names of kernels, for the self-check's messages
 
     def pointer(self, array: Array) -> np.uint64:
         """For a parameter that is a plain pointer."""
@@ -73,7 +75,7 @@ class Launcher:
         values = [NUMBERS.get(type_of(leaf), self.pointer)(leaf) for leaf in leaves(arguments)]
         source = each_source(function, tuple(map(type_of, arguments)))
         if count:
-            self.device.launch(source, "each", (count, 1, 1), (EACH_THREADS, 1, 1), values)
+            self._launch(source, "each", (count, 1, 1), (EACH_THREADS, 1, 1), values)
 
     def map(self, name: str, shape: Sequence[int], *arguments: Any) -> None:
         """A thread for each pack of the shape."""
@@ -83,7 +85,7 @@ class Launcher:
             raise DeviceError(f"a tensor of shape {shape} is too large for a GPU; use a smaller size")
         if blocks:
             source = kernels_source(lanes, _narrow([x for x in arguments if _axes(x)]), None)
-            self.device.launch(source, name, (blocks, 1, 1), (THREADS, 1, 1), values)
+            self._launch(source, name, (blocks, 1, 1), (THREADS, 1, 1), values)
 
     def sweep(self, name: str, activation: int | None, shape: Sequence[int], *arguments: Any) -> None:
         """The grid of sweep.cuh. The rows of each map must follow one another, as those of layers do."""
@@ -95,7 +97,11 @@ class Launcher:
         runs = math.ceil(h * w / (down * (PIXELS_IN_A_SUM if name.startswith("sum_") else PIXELS_IN_A_MAP)))
         grid = n, math.ceil(c / (lanes * across)), min(runs, 65535)  # only x may be longer
         source = kernels_source(lanes, _narrow([x for x in rows if _axes(x) == 4]), activation)
-        self.device.launch(source, name, grid, (across, down, 1), values)
+        self._launch(source, name, grid, (across, down, 1), values)
+
+    def _launch(self, source: str, name: str, grid: "Size", block: "Size", values: list[Any]) -> None:
+        self.latest.append(name)
+        self.device.launch(source, name, grid, block, values)
 
     def _convert(self, shape: Sequence[int], arguments: Sequence[Any]) -> tuple[int, list[Any]]:
         """The lanes that suit every view, and the values to pass."""

@@ -13,20 +13,26 @@ import numpy as np
 from pydarknet.activations import Activation
 from pydarknet.backends.cuda.arrays import CupyOps
 from pydarknet.backends.geometry import Convolution, Window
-from pydarknet.backends.reference import GAIN, SHIFT, Array
+from pydarknet.backends.reference import GAIN, SHIFT, Array, Call
 from pydarknet.dialect import BatchNorm
+from pydarknet.errors import log
 
 if TYPE_CHECKING:
     from pydarknet.backends.cuda.device import Device
 
-ARENA_SHARE = 0.7  # of the memory that gradients and momentum leave. The rest is for scratch and cuDNN
+ARENA_SHARE = 0.7  # of the memory that gradients and momentum leave. The rest is for batches and validation
 
 
 class CudaOps(CupyOps):
     inference_batch = 16
 
-    def __init__(self, device: "Device") -> None:
+    def __init__(self, device: "Device", graphs: bool = True) -> None:
         super().__init__(device)
+        self.graphs = graphs  # until one cannot be recorded
+        self._capturable = graphs  # whether cuDNN's engines have to be
+        self.description = (
+            f"cuda:{device.index} ({device.name}, {device.precision}{'' if graphs else ', no graphs'})"
+        )
         self._scratches: dict[str, Array] = {}
         self._moves = 0  # how often scratch memory has moved. A graph holds addresses, so each move ends it
         self._arena_limit = 0
@@ -42,6 +48,22 @@ class CudaOps(CupyOps):
             narrow, array = array, self.zeros(array.shape)
             self.compile([("copy", (narrow, array))])()
         return super().to_host(array)
+
+    def free_bytes(self) -> int:
+        """Room is kept for the largest workspace that cuDNN may ask for."""
+        held = len(self._scratches.get("workspace", ()))
+        return max(super().free_bytes() + held - self.device.workspace_limit, 0)
+
+    def scratch_bytes(self, calls: Sequence[Call]) -> int:
+        """The largest input and output that `_room` copies, and the largest gradient of filters."""
+        largest = {"x": 0, "y": 0, "w": 0}
+        for conv, *arguments in (arguments for name, arguments in calls if name == "conv_forward"):
+            for name, tensor in ("x", arguments[0]), ("y", arguments[-1]):
+                channels = self._padded(conv, tensor.shape[3])
+                if channels != tensor.shape[3] or tensor.root is not tensor:
+                    largest[name] = max(largest[name], math.prod(tensor.shape[:3]) * channels)
+            largest["w"] = max(largest["w"], math.prod(self._filter_shape(conv)))
+        return sum(largest.values()) * np.dtype(self.map_dtype).itemsize
 
     def subdivisions_at_once(self, subdivisions: int, bytes_each: int, bytes_besides: int) -> int:
         """Free memory is measured once: a later size will reuse the arena that the first one fills."""
@@ -60,10 +82,19 @@ class CudaOps(CupyOps):
                 moves = -1
                 return
             if moves != self._moves:
-                replay, moves = self.device.capture(operations), self._moves
+                replay, moves = self._capture(operations), self._moves
             replay()
 
         return run
+
+    def _capture(self, operations: Callable[[], None]) -> Callable[[], None]:
+        if self.graphs:
+            try:
+                return self.device.capture(operations)
+            except RuntimeError as error:
+                log.warning("CUDA could not record a graph, so kernels are launched one by one: %s", error)
+                self.graphs = False
+        return operations
 
     def _scratch(self, name: str, shape: tuple[int, ...], dtype: type = np.float32) -> Array:
         """An array whose contents last until the end of the operation."""
@@ -126,8 +157,12 @@ class CudaOps(CupyOps):
         else:
             self.multiply(weights, gain[:, None, None, None], None, _corner(out, weights.shape))
 
+    def unpack_filters(self, conv: Convolution, filters: Array) -> Array:
+        """A view of filters, or of their gradient, in C's layout."""
+        return _corner(filters.transpose(0, 3, 1, 2), conv.weight_shape)
+
     def collect_gradient(self, conv: Convolution, gradient: Array, updates: Array) -> None:
-        self.combine(1.0, _corner(gradient.transpose(0, 3, 1, 2), updates.shape), 1.0, updates, updates)
+        self.combine(1.0, self.unpack_filters(conv, gradient), 1.0, updates, updates)
         self.clear(gradient)
 
     def conv_forward(
@@ -167,7 +202,7 @@ class CudaOps(CupyOps):
         def workspace(nbytes: int) -> Array:
             return self._scratch("workspace", (nbytes + 1,), np.uint8)
 
-        self.device.convolutions.run(result, conv.window, x, w, y, workspace)
+        self.device.convolutions(self._capturable).run(result, conv.window, x, w, y, workspace)
 
     def _filter_shape(self, conv: Convolution) -> tuple[int, ...]:
         filters, channels, size, _ = conv.weight_shape

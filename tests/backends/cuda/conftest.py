@@ -2,7 +2,12 @@ import pytest
 from backends.cuda.devices import DEVICES, open_device
 from jobs import make_job
 
-from pydarknet.network import network
+from pydarknet.backends import cuda as backend
+
+
+@pytest.fixture(autouse=True)
+def _cache(tmp_path, monkeypatch):
+    monkeypatch.setattr("pydarknet.backends.cuda.cache.folder", lambda: tmp_path / "cache")
 
 
 @pytest.fixture(params=DEVICES)
@@ -12,10 +17,8 @@ def cuda(request):
 
 @pytest.fixture
 def job(cuda, tmp_path, monkeypatch):
-    """`device="cuda"` opens the card under test."""
+    """`device="cuda"` opens the device under test. test_self_check.py has the checks that this leaves out."""
     monkeypatch.chdir(tmp_path)
     make_job()
-    open_backend = network.open_backend
-    monkeypatch.setattr(
-        network, "open_backend", lambda device, *rest: cuda if device == "cuda" else open_backend(device)
-    )
+    monkeypatch.setattr(backend, "open_gpu", lambda *_: cuda.device)
+    monkeypatch.setattr("pydarknet.devices.fallback.fastest_correct", lambda *_: cuda)

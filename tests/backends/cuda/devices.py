@@ -1,4 +1,4 @@
-"""Cards for tests: a real GPU, or a stand-in that runs the same kernel sources on the host.
+"""Devices for tests: a real GPU, or a stand-in that runs the same kernel sources on the host.
 
 The stand-in checks indexing, arguments, barriers and the order of launches. It has no cuDNN, no
 CuPy and no real graphs, so a pass on it says nothing of those, and is not a pass on a GPU.
@@ -19,7 +19,7 @@ import numpy as np
 import pytest
 
 from pydarknet.activations import Activation
-from pydarknet.backends.cuda import count_gpus, open_gpu
+from pydarknet.backends.cuda import UnsupportedPrecision, count_gpus, open_gpu
 from pydarknet.backends.cuda.ops import CudaOps
 from pydarknet.backends.geometry import Convolution
 from pydarknet.backends.reference import Ops
@@ -35,13 +35,16 @@ FLAGS = (
 
 
 def open_device(name, precision="fp32"):
-    """The backend for one of DEVICES, or a skip that gives the reason."""
+    """The fast backend for one of DEVICES, with no self-check, or a skip that gives the reason."""
     if name == "on-gpu":
         try:
             count_gpus()
         except DeviceError as error:
             pytest.skip(f"no GPU: {str(error).splitlines()[0]:.70}")
-        return open_gpu(0, precision)
+        try:
+            return CudaOps(open_gpu(0, precision))
+        except UnsupportedPrecision as error:
+            pytest.skip(str(error))
     if not shutil.which("g++"):
         pytest.skip("running kernels on the host needs g++")
     return CudaOps(HostDevice(precision))
@@ -65,16 +68,19 @@ def build_for_host(source):
 
 class HostDevice:
     xp = np
-    description = "CUDA kernels on the host"
+    name, index, address_on_bus, workspace_limit = "a stand-in on the host", 0, "host", 0
     selected = nullcontext
 
     def __init__(self, precision="fp32"):
         self.precision = precision
-        self.convolutions = self
+        self.versions, self.setup = {}, (self.name, precision)
         self.memory = 2**32
         self.graphs = []  # for each capture, the names of its launches
         self._recording = None
         self._thread, self._side = threading.local(), []
+
+    def convolutions(self, graphs):
+        return self
 
     def address(self, array):
         return array.ctypes.data
@@ -111,6 +117,9 @@ class HostDevice:
 
     def free_bytes(self):
         return self.memory
+
+    def used_bytes(self):
+        return 0
 
     def launch(self, source, name, grid, block, arguments):
         assert min(grid) > 0 and max(grid[1:]) < 2**16 and np.prod(block) <= 1024

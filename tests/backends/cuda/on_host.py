@@ -5,13 +5,14 @@ import sys
 from backends.cuda.devices import HostDevice
 
 from pydarknet.backends import cuda
-from pydarknet.backends.cuda.ops import CudaOps
 from pydarknet.cli import main
 
 
 def open_gpu(index, precision):
     print(f"Opened stand-in {index}", flush=True)
-    return CudaOps(HostDevice(precision))
+    device = HostDevice(precision)
+    device.index = device.address_on_bus = index
+    return device
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ def nvrtc():
 def build(source, architecture):
     """With CuPy's options. Returns the PTX, and the log of the assembler."""
     program, size = ctypes.c_void_p(), ctypes.c_size_t()
-    words = *OPTIONS, "--std=c++17", "-ftz=true", "--ptxas-options=-v", f"-arch={architecture}"
+    words = *OPTIONS, "-ftz=true", "--ptxas-options=-v", f"-arch={architecture}"
     options = [word.encode() for word in words]
 
     def fetch(what):

@@ -2,11 +2,13 @@
 
 import json
 from functools import cache
+from itertools import islice
 
 import pytest
 from backends.cuda.devices import IdleDevice
 
 from pydarknet.backends.cuda.ops import CudaOps
+from pydarknet.backends.cuda.tuning import CANDIDATES
 from pydarknet.backends.geometry import Convolution, Window
 from pydarknet.formats.files import BUNDLE
 from pydarknet.layers.convolutional import Convolutional
@@ -15,7 +17,7 @@ from pydarknet.network.architecture import Architecture
 for name in "cupy", "cudnn":
     pytest.importorskip(name, reason="needs the cuda12 or cuda13 extra")
 
-from pydarknet.backends.cuda.convolutions import CANDIDATES, describe, engines, fastest, load_cudnn  # noqa: E402
+from pydarknet.backends.cuda.convolutions import describe, engines, load_cudnn  # noqa: E402
 from pydarknet.backends.cuda.device import WORKSPACES  # noqa: E402
 
 # Descriptions for cuDNN's planning without a device. They are written by us, and not read from devices.
@@ -131,14 +133,11 @@ def test_tensor_cores_are_used_in_every_precision_but_fp32(precision, expected):
         assert any(found) == expected
 
 
-def test_the_fastest_of_the_first_engines_that_run_is_chosen():
-    def time(engine):
-        if engine < 2:
-            raise (MemoryError, RuntimeError)[engine](f"engine {engine} failed")
-        return -engine
-
-    assert fastest(range(99), time) == 1 + CANDIDATES
-    with pytest.raises(RuntimeError, match="engine 0 failed"):
-        fastest(range(2), time)
-    with pytest.raises(RuntimeError, match="no engine"):
-        fastest([], time)
+def test_an_engines_name_finds_it_again():
+    """The choice that is kept on disk is a name."""
+    conv = Convolution(Window(3, 1, 1, 2), 128, 256)
+    for result in "xwy":
+        given = H100, "tf32", result, conv.window, *shapes("tf32", conv, 4, 26, 26)
+        first, second = ([engine.name for engine in islice(plan(*given), CANDIDATES)] for _ in range(2))
+        assert first == second
+        assert len(set(first)) > 1

@@ -8,6 +8,6 @@ from pydarknet.backends.cuda.translate.expressions import TranslationError
 from pydarknet.backends.cuda.translate.unit import Unit
 
 # For the compiler. A loss picks cells by rounded products, which a fused multiply-add would not round.
-OPTIONS = ("--fmad=false",)
+OPTIONS = ("--std=c++17", "--fmad=false")
 
 __all__ = ["OPTIONS", "TranslationError", "Unit"]

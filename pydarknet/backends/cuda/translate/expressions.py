@@ -6,6 +6,7 @@ import inspect
 import textwrap
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
+from importlib.util import decode_source
 from types import FunctionType
 from typing import Any
 
@@ -26,7 +27,8 @@ from pydarknet.backends.cuda.translate.values import (
     common_type,
     literal,
 )
-from pydarknet.errors import DeviceError
+from pydarknet.compile_errors import PLAIN_PYTHON
+from pydarknet.errors import DarknetError
 
 MATHS: dict[Any, str] = {
     jit.exp: "expf",
@@ -52,13 +54,17 @@ COMPARISONS |= {ast.Is: "==", ast.IsNot: "!="}  # for `array is None`
 LOCAL = object()  # what `constant` returns for anything that is known only as the code runs
 
 
-class TranslationError(DeviceError):
-    """A `@scalar` function uses Python that a GPU cannot run."""
+class TranslationError(DarknetError):
+    """A `@scalar` function uses Python that a GPU cannot run. That is no fault of the GPU's."""
 
 
 @cache
 def syntax(function: Callable[..., Any]) -> ast.FunctionDef:
-    lines, first = inspect.getsourcelines(function)
+    if source := function.__globals__.get("__source__"):  # a user's loss, whose file may have changed since
+        first = function.__code__.co_firstlineno
+        lines = inspect.getblock(decode_source(source).splitlines(keepends=True)[first - 1 :])
+    else:
+        lines, first = inspect.getsourcelines(function)
     tree = ast.increment_lineno(ast.parse(textwrap.dedent("".join(lines))), first - 1).body[0]
     assert isinstance(tree, ast.FunctionDef)
     return tree
@@ -73,8 +79,9 @@ class Expressions:
         self.readable: set[str] = set()
 
     def error(self, node: ast.AST, problem: str = "is not translated for GPUs") -> TranslationError:
-        place = f"{inspect.getsourcefile(self.function)}:{getattr(node, 'lineno', '')}"
-        return TranslationError(f"{place}: `{ast.unparse(node).splitlines()[0]}` {problem}; see docs/gpu.md")
+        place = f"{self.function.__code__.co_filename}:{getattr(node, 'lineno', '')}"
+        code = ast.unparse(node).splitlines()[0]
+        return TranslationError(f"{place}: `{code}` {problem} (see docs/gpu.md); {PLAIN_PYTHON}")
 
     def constant(self, node: ast.expr) -> Any:
         """The object that a literal, a global name or an attribute of one stands for."""
