@@ -1,16 +1,18 @@
-"""Everything that only a GPU can show, in under ten minutes, as one table.
+"""Everything that only a GPU can show, the most valuable first, in parts of at most three minutes.
 
-    python tools/gpu_check.py BCCD_FOLDER [-only tests speed ...] [-logs FOLDER]
+    python tools/gpu_check.py BCCD_FOLDER [-only doctor speed-416 ...] [-logs FOLDER]
 
-tests      the backends' tests, at the CPU's tolerances
-sanitizer  compute-sanitizer's memcheck and racecheck, on our kernels
+doctor     the self-check, in each precision
 bccd       mAP@0.5 of the BCCD job in each precision, beside three seeds on the CPU
-speed      yolov3 beside PyTorch (channels-last, cudnn.benchmark, the same precision)
+speed-*    yolov3 beside PyTorch (channels-last, cudnn.benchmark, the same precision)
+tests-*    the backends' tests, at the CPU's tolerances
 feed       `detector train` from JPEG files, beside the bare step
+sanitizer-*  compute-sanitizer on our kernels; `pip install nvidia-cuda-sanitizer-api` provides it
 
-BCCD_FOLDER has bccd.data, bccd.cfg and backbone.conv.57; it is copied, and not changed. Each part
-runs in processes of its own, so one's failure does not stop the others. `-rehearse` tries this
-script itself without a GPU: on the CPU, with toy sizes, and with no verdicts.
+Each part prints its verdicts as it ends, and runs in processes of its own, so a failure does not stop
+the others. Kernels and cuDNN's tuning are kept on disk: a part that ran out of time gets further when
+it is run again. BCCD_FOLDER has bccd.data, bccd.cfg and backbone.conv.57; it is copied, and not
+changed. `-rehearse` tries this script without a GPU: on the CPU, with toy sizes, and with no verdicts.
 """
 
 import argparse
@@ -29,6 +31,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,7 +46,7 @@ WORKS = {"train 64/16": (64, 16, 2.0), "train 64/1": (64, 1, 1.1), "infer 1": (1
 AGREEMENT = {"tf32": 1e-2, "bf16": 1e-1}  # with PyTorch's logits, in relative L2: ten roundings' worth
 FEED_SHARE = 0.8
 GRACE = 5  # seconds for a process that is out of time to say why
-CHECKS_SHARE = 0.4  # of the time allowed, for the parts that run side by side. Timings then run alone
+SECONDS = 180  # for each part
 
 
 class Row(NamedTuple):
@@ -66,7 +69,7 @@ class Checker:
         """The command's output, which is also the log NAME.log."""
         log, left = self.args.logs / f"{name}.log", self.deadline - time.monotonic()
         if left <= 0:
-            raise Failed("no time was left; use -only")
+            raise Failed("out of time")
         paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
         with log.open("w") as file:
             process = subprocess.Popen(
@@ -90,6 +93,8 @@ class Checker:
         output = log.read_text(errors="replace")
         if process.returncode:
             raise Failed(f"{output.strip().splitlines()[-1:]}; see {log}")
+        if "fails the self-check at full speed" in output:  # what followed says nothing of the fast path
+            raise Failed(f"it stepped down; see {log}")
         return output
 
     def copy_bccd(self, name: str) -> Path:
@@ -100,19 +105,35 @@ class Checker:
 
     # The parts
 
-    def tests(self) -> Iterator[Row]:
-        chosen = "test_translate and on-host" if self.args.rehearse else "on-gpu or test_convolutions"
-        summary = self.run("tests", *PYTEST, "tests/backends", "-k", chosen).strip().splitlines()[-1]
-        yield Row("tests", summary, "passed" in summary and "skipped" not in summary)
+    def doctor(self) -> Iterator[Row]:
+        """Its log also has the versions."""
+        failure = None
+        try:
+            self.run("doctor", *PYDARKNET, "doctor", *([] if self.args.rehearse else ["-i", 0]))
+        except Failed as error:
+            failure = error
+        output = (self.args.logs / "doctor.log").read_text(errors="replace")
+        for precision, verdict in re.findall(r"(?m)^GPU 0, (\w+): (.*)", output):
+            yield Row(
+                f"self-check {precision}", verdict, None if "no bf16" in verdict else "passes" in verdict
+            )
+        if failure:
+            raise failure
+
+    def tests(self, name: str, path: str) -> Iterator[Row]:
+        chosen = "on-host and (test_bias_gradient or gpus_arrays)" if self.args.rehearse else "on-gpu"
+        summary = self.run(name, *PYTEST, path, "-k", chosen).strip().splitlines()[-1]
+        yield Row(name, summary, "passed" in summary)
 
     def sanitizer(self, tool: str) -> Iterator[Row]:
+        """It sees only whole allocations. So it runs the tests that use no arena, without CuPy's pool."""
         sources = "".join(path.read_text() for path in ROOT.glob("pydarknet/backends/cuda/kernels/*.cu"))
         names = ["each", *re.findall(r"(?m)^KERNEL (\w+)", sources)]
-        program = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
-        words = [program, "--tool", tool, "--error-exitcode", 1, "--report-api-errors", "no"]
+        words = [find_sanitizer(), "--tool", tool, "--error-exitcode", 1, "--report-api-errors", "no"]
         words += [word for name in names for word in ("--kernel-name", f"kne={name}")]
-        chosen = "on-gpu and not (convolution or precision or nccl or cards_arrays or one_at_a_time)"
-        output = self.run(tool, *words, *PYTEST, "tests/backends", "-k", chosen)
+        script = "import cupy, pytest; cupy.cuda.set_allocator(None); raise SystemExit(pytest.main())"
+        words += [sys.executable, "-c", script, *PYTEST[3:], "-k", "on-gpu and not convolution"]
+        output = self.run(tool, *words, "tests/backends/test_ops.py", "tests/backends/cuda/test_translate.py")
         yield Row(tool, output.strip().splitlines()[-1], "passed" in output and "skipped" not in output)
 
     def bccd(self) -> Iterator[Row]:
@@ -155,7 +176,8 @@ class Checker:
         try:
             self._measure(name, precision, side, list(WORKS), peer=True)
         except Failed as error:
-            failure = str(error)
+            if "stepped down" in (failure := str(error)):
+                raise
         found = self._results(name)
         for work, (images, _, must) in WORKS.items():
             title, times = f"{work} at {side}, {precision}", found.get(work, {"error": failure})
@@ -190,6 +212,7 @@ class Checker:
         request = json.dumps(
             [str(self.folder / f"{name}.cfg"), precision, side, works, peer, self.args.rehearse]
         )
+        (self.args.logs / f"{name}.log").unlink(missing_ok=True)
         self.run(name, sys.executable, __file__, "-measure", request)
 
     def _results(self, name: str) -> dict[str, Any]:
@@ -197,6 +220,16 @@ class Checker:
         log = self.args.logs / f"{name}.log"
         lines = log.read_text(errors="replace").splitlines() if log.exists() else []
         return dict(json.loads(line) for line in lines if line.startswith('["'))
+
+
+def find_sanitizer() -> str:
+    for package in metadata.distributions(name="nvidia-cuda-sanitizer-api"):
+        for file in package.files or ():
+            if file.match("compute-sanitizer/compute-sanitizer"):
+                return str(file.locate())
+    if found := shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer"):
+        return found
+    raise Failed("compute-sanitizer is missing; pip install nvidia-cuda-sanitizer-api")
 
 
 def edit_cfg(source: Path, target: Path, **values: int) -> None:
@@ -228,11 +261,11 @@ def time_ours(
     parameters: Any, batch: Any, precision: str, training: bool, toy: bool
 ) -> tuple[float, list[Any]]:
     """To figures or outputs on the host; also the first image's logits. Training's images are on the GPU."""
+    from pydarknet.devices import open_device
     from pydarknet.network.network import Network
 
-    network = Network(
-        parameters.architecture, parameters, device="cpu" if toy else "cuda", precision=precision
-    )
+    ops = open_device("cpu" if toy else "cuda", precision=precision)
+    network = Network(parameters.architecture, parameters, device=ops)
     images, truths = network.ops.from_host(batch[0]) if training else batch[0], batch[1]
     logits = [] if training else [head.logits for head in network.loss(images, truths, training=False)]
 
@@ -281,7 +314,7 @@ def time_pytorch(parameters: Any, batch: Any, precision: str, logits: list[Any],
 
 
 def release_memory() -> None:
-    """The two do not fit on a card at once."""
+    """The two do not fit on a GPU at once."""
     gc.collect()
     if cupy := sys.modules.get("cupy"):
         cupy.get_default_memory_pool().free_all_blocks()
@@ -314,74 +347,63 @@ def measure(cfg: str, precision: str, side: int, works: list[str], peer: bool, t
         print(json.dumps([work, found]), flush=True)
 
 
-def rows_of(name: str, part: Callable[[], Iterator[Row]]) -> list[Row]:
-    started, rows = time.monotonic(), []
+def parts_of(checker: Checker) -> dict[str, Callable[[], Iterator[Row]]]:
+    """In the order in which they run: whether results are right, then how fast, then the rarer faults."""
+    return {
+        "doctor": checker.doctor,
+        "bccd": checker.bccd,
+        "speed-416-tf32": partial(checker.speed, "tf32", 416),
+        "tests-networks": partial(checker.tests, "tests-networks", "tests/backends/cuda"),
+        "tests-ops": partial(checker.tests, "tests-ops", "tests/backends/test_ops.py"),
+        "feed": checker.feed,
+        "speed-416-bf16": partial(checker.speed, "bf16", 416),
+        "speed-608-tf32": partial(checker.speed, "tf32", 608),
+        "speed-608-bf16": partial(checker.speed, "bf16", 608),
+        "sanitizer-memcheck": partial(checker.sanitizer, "memcheck"),
+        "sanitizer-racecheck": partial(checker.sanitizer, "racecheck"),
+    }
+
+
+def rows_of(name: str, part: Callable[[], Iterator[Row]]) -> Iterator[Row]:
     try:
-        for row in part():
-            rows.append(row)
+        yield from part()
     except Exception as error:
-        rows.append(Row(name, str(error) if isinstance(error, Failed) else repr(error), False))
-    found = "".join(f"\n  {row.what}: {row.found}" for row in rows)  # in case the table is never reached
-    print(f"{name} took {time.monotonic() - started:.0f} s{found}", flush=True)
-    return rows
-
-
-def describe_machine() -> str:
-    from importlib import metadata
-
-    wanted = ("cupy", "nvidia-cudnn", "nvidia-nccl", "torch", "numba", "numpy")
-    names = sorted({f"{x.name} {x.version}" for x in metadata.distributions() if x.name.startswith(wanted)})
-    card = "no nvidia-smi"
-    with suppress(OSError):
-        words = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
-        card = subprocess.run(words, capture_output=True, text=True).stdout.strip()
-    return f"{card}; {os.cpu_count()} CPU cores; {', '.join(names)}"
+        yield Row(name, str(error) if isinstance(error, Failed) else repr(error), False)
 
 
 def main() -> int:
     if sys.argv[1:2] == ["-measure"]:
         measure(*json.loads(sys.argv[2]))
         return 0
-    parts = ["tests", "sanitizer", "bccd", "speed", "feed"]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("bccd", type=Path, metavar="BCCD_FOLDER")
-    parser.add_argument("-only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("-only", nargs="+", default=[""], metavar="PART", help="names, or their beginnings")
     parser.add_argument("-logs", type=Path, help="a folder for each command's output (default: a new one)")
-    parser.add_argument("-seconds", type=int, default=550, help="for everything (default: 550)")
+    parser.add_argument("-seconds", type=int, default=SECONDS, help=f"for each part (default: {SECONDS})")
     parser.add_argument("-rehearse", action="store_true")
     args = parser.parse_args()
     args.logs = (args.logs or Path(tempfile.mkdtemp(prefix="gpu-check-"))).resolve()
     args.logs.mkdir(parents=True, exist_ok=True)
-    for stale in args.logs.glob("speed-*.log"):
-        stale.unlink()
 
+    failed = False
     with tempfile.TemporaryDirectory() as folder:
-        checker, started = Checker(args, Path(folder)), time.monotonic()
-        checks: dict[str, Any] = {"tests": checker.tests, "bccd": checker.bccd}
-        checks |= {
-            f"sanitizer {tool}": partial(checker.sanitizer, tool) for tool in ("memcheck", "racecheck")
-        }
-        timings: dict[str, Any] = {"feed": checker.feed}
-        for side in 416, 608:
-            timings |= {f"speed {side} {name}": partial(checker.speed, name, side) for name in AGREEMENT}
-        checks, timings = (
-            {name: part for name, part in some.items() if name.split()[0] in args.only}
-            for some in (checks, timings)
-        )
-
-        checker.deadline = started + args.seconds * (CHECKS_SHARE if timings else 1)
-        with ThreadPoolExecutor(4) as pool:
-            rows = [row for some in pool.map(rows_of, checks, checks.values()) for row in some]
-        checker.deadline = started + args.seconds
-        rows += [row for name, part in timings.items() for row in rows_of(name, part)]
-
-    print(f"\n{'A rehearsal on the CPU. ' * args.rehearse}{describe_machine()}\nLogs are in {args.logs}\n")
-    for row in rows:
-        verdict = "" if args.rehearse else {True: "pass", False: "FAIL", None: ""}[row.passed]
-        print(f"{verdict:4}  {row.what:26}  {row.found}")
-    return int(any(row.passed is False for row in rows))
+        checker = Checker(args, Path(folder))
+        parts = parts_of(checker)
+        for start in args.only:
+            if not any(name.startswith(start) for name in parts):
+                parser.error(f"there is no part {start}; choose from {', '.join(parts)}")
+        print(f"{'A rehearsal on the CPU. ' * args.rehearse}Logs are in {args.logs}", flush=True)
+        for name in (name for name in parts if name.startswith(tuple(args.only))):
+            started = time.monotonic()
+            checker.deadline = started + args.seconds - GRACE
+            for row in rows_of(name, parts[name]):
+                verdict = "" if args.rehearse else {True: "pass", False: "FAIL", None: ""}[row.passed]
+                print(f"{verdict:4}  {row.what:26}  {row.found}", flush=True)
+                failed |= row.passed is False
+            print(f"{'':4}  {name} took {time.monotonic() - started:.0f} s\n", flush=True)
+    return int(failed)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from pydarknet.backends.reference import Array, Call, Ops
 from pydarknet.errors import DarknetError, DeviceError
 
 # Errors are relative to an array's largest value. tf32 may be off by 10 of its last bits, and bf16 by 5.
-# fp32 leaves room for cuDNN's Winograd engines, and for sums over a million pixels.
+# fp32 leaves room for sums over a million pixels.
 LIMITS = {"fp32": 1e-3, "tf32": 1e-2, "bf16": 4e-2}
 CONVOLUTIONS = ("conv_forward", "conv_backward", "conv_gradient")
 SUMS_OF_DELTAS = ("bias_gradient", "batch_norm_backward")  # these may cancel, and leave only rounding

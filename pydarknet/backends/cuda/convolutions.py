@@ -25,10 +25,11 @@ Work = Callable[[], object]
 X, W, Y = 1, 2, 3  # cuDNN's identifiers for the tensors
 
 # Engines to leave out, by their numerical notes. With float32 data, tensor cores mean TF32.
+# FFT and Winograd engines lose several bits too.
 BARRED = {
     "bf16": ("DOWN_CONVERT_INPUTS", "REDUCED_PRECISION_REDUCTION"),
     "tf32": ("DOWN_CONVERT_INPUTS",),
-    "fp32": ("DOWN_CONVERT_INPUTS", "TENSOR_CORE", "FFT", "WINOGRAD_TILE_13x13"),
+    "fp32": ("DOWN_CONVERT_INPUTS", "TENSOR_CORE", "FFT", "WINOGRAD"),
 }
 
 

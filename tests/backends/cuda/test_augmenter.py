@@ -1,4 +1,4 @@
-"""A GPU resizes and tints the same samples as the host, on a stream beside the main one."""
+"""A GPU resizes and recolours the same samples as the host, on a stream beside the main one."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -57,7 +57,7 @@ def test_samples_equal_those_of_the_host(cuda, dataset, name, channels):
             np.testing.assert_equal(truths, expected_truths)
 
 
-def test_the_next_batch_is_painted_on_the_side_stream_and_is_not_left_there(dataset):
+def test_the_next_batch_is_rendered_on_the_side_stream_and_is_not_left_there(dataset):
     ops = open_device("kernels-on-host")
     with open_loader(dataset, PLACED, augmenter=GpuAugmenter(ops)) as loader:
         next(loader)
@@ -69,17 +69,17 @@ def test_the_next_batch_is_painted_on_the_side_stream_and_is_not_left_there(data
 
 
 def test_a_whole_run_from_files_ends_with_the_references_weights(cuda, job, monkeypatch):
-    painted, render = [], GpuAugmenter.render
-    monkeypatch.setattr(GpuAugmenter, "render", lambda *arguments: painted.append(render(*arguments)))
+    rendered, render = [], GpuAugmenter.render
+    monkeypatch.setattr(GpuAugmenter, "render", lambda *arguments: rendered.append(render(*arguments)))
     edit(max_batches=5)
     found, expected = (
         np.array(read_weights(pydarknet.train(DATA, CFG, device=device, seed=1, validate=True))[1])
         for device in ("cuda", "reference")
     )
-    assert len(painted) == 5 * 4
+    assert len(rendered) == 5 * 4
     assert np.abs(found - expected).max() < 1e-5 * np.abs(expected).max()
 
 
-def test_show_imgs_saves_what_the_card_painted(job):
+def test_show_imgs_saves_what_the_gpu_rendered(job):
     with open_run(read_data(Path(DATA)), Path(CFG), None, device="cuda") as run:
         assert len(list(save_samples(run).glob("*.jpg"))) == 32

@@ -1,4 +1,4 @@
-"""NVRTC, which needs no GPU, builds every kernel for the oldest and the newest cards that we aim at."""
+"""NVRTC, which needs no GPU, builds every kernel for the oldest and the newest GPUs that we aim at."""
 
 import ctypes
 import re
@@ -87,14 +87,14 @@ def test_every_activation_builds(activation, architecture):
 
 @pytest.fixture(scope="module")
 def losses(tmp_path_factory):
-    card = IdleDevice()
+    device = IdleDevice()
     for head in HEADS:
         architecture = Architecture(write_cfg(tmp_path_factory.mktemp(head), head))
-        network = Network(architecture, Parameters(architecture), device=CudaOps(card))
+        network = Network(architecture, Parameters(architecture), device=CudaOps(device))
         images, truths = make_batch(0)
         network.forward(images)
         network.accumulate(images, truths)
-    return card.sources
+    return device.sources
 
 
 def test_the_nets_of_these_tests_reach_every_function_that_is_given_to_each(losses):
@@ -113,8 +113,8 @@ def test_every_loss_builds(losses, architecture):
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_the_loaders_kernel_builds(architecture):
-    card, span = IdleDevice(), Span(0, 2, 0.0, 1.0)
-    patch = Placement(np.zeros((2, 2, 3), np.uint8), span, span, HsvJitter(0.0, 1.0, 1.0))
-    GpuAugmenter(CudaOps(card)).render(np.zeros((3, 2, 2), np.float32), patch)
-    (source,) = card.sources
+    device, span = IdleDevice(), Span(0, 2, 0.0, 1.0)
+    placement = Placement(np.zeros((2, 2, 3), np.uint8), span, span, HsvJitter(0.0, 1.0, 1.0))
+    GpuAugmenter(CudaOps(device)).render(np.zeros((3, 2, 2), np.float32), placement)
+    (source,) = device.sources
     assert ".entry each(" in build(source, architecture)[0]

@@ -5,6 +5,7 @@ from functools import cache
 from itertools import islice
 
 import pytest
+from backends import test_ops
 from backends.cuda.devices import IdleDevice
 
 from pydarknet.backends.cuda.ops import CudaOps
@@ -141,3 +142,25 @@ def test_an_engines_name_finds_it_again():
         first, second = ([engine.name for engine in islice(plan(*given), CANDIDATES)] for _ in range(2))
         assert first == second
         assert len(set(first)) > 1
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+def test_every_convolution_in_the_tests_of_operations_has_an_engine(gpu, monkeypatch):
+    class Planning(IdleDevice):
+        planned = set()  # noqa: RUF012
+
+        def run(self, result, window, x, w, y, workspace):
+            self.planned.add((result, window, x.shape, w.shape, y.shape))
+
+    def launch(ops, scenario, seeds, tolerance=None):
+        for seed in range(seeds):
+            test_ops.Bench(ops, seed).run(scenario)
+
+    monkeypatch.setattr(test_ops, "check", launch)
+    ops = CudaOps(Planning())
+    test_ops.test_convolution_with_any_window(ops)
+    test_ops.test_convolution_in_groups(ops)
+    test_ops.test_depthwise_convolution(ops)
+    test_ops.test_three_by_three_convolution_with_ragged_tiles(ops)
+    assert len(Planning.planned) > 300
+    assert [given for given in Planning.planned if not any(plan(GPUS[gpu], "fp32", *given))] == []

@@ -75,19 +75,19 @@ def test_subdivisions_one_at_a_time_give_the_same(cuda, tmp_path, monkeypatch):
     assert_trains_as_the_reference(write_cfg(tmp_path), cuda, 1e-4, steps=2)
 
 
-def test_the_reference_runs_on_the_cards_arrays(cuda, tmp_path):
+def test_the_reference_runs_on_the_gpus_arrays(cuda, tmp_path):
     assert_trains_as_the_reference(write_cfg(tmp_path), CupyOps(cuda.device), 1e-4, steps=1)
 
 
 @pytest.mark.parametrize(
-    ("card", "precision", "bits"),
+    ("device", "precision", "bits"),
     [("kernels-on-host", "bf16", 7), ("on-gpu", "bf16", 7), ("on-gpu", "tf32", 10)],
 )
-def test_a_lower_precision_differs_by_a_few_of_its_roundings(card, precision, bits, tmp_path):
+def test_a_lower_precision_differs_by_a_few_of_its_roundings(device, precision, bits, tmp_path):
     """The net is smooth, since rounding moves an input past a kink, and changes the winner of a pool."""
     cfg = write_cfg(tmp_path)
     cfg.write_text(re.sub(r"(?<=maxpool]\nsize=)\d", "1", cfg.read_text().replace("leaky", "swish")))
-    both = open_network(cfg, open_device(card, precision)), open_network(cfg, Ops())
+    both = open_network(cfg, open_device(device, precision)), open_network(cfg, Ops())
     images, truths = make_batch(0)
     for _ in range(3):
         for outputs in zip(*(net.forward(images) for net in both), strict=True):
@@ -100,8 +100,8 @@ def test_a_lower_precision_differs_by_a_few_of_its_roundings(card, precision, bi
     assert np.linalg.norm(found - expected) < 4 * 2**-bits * np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("card", DEVICES)
-def test_a_pool_of_small_integers_is_exact_in_bfloat16(card):
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_pool_of_small_integers_is_exact_in_bfloat16(device):
     def pooled(ops):
         random, window = np.random.default_rng(0), Window(3, 2, 2, 2)
         x, back = (ops.zeros((2, 7, 7, 8), ops.map_dtype) for _ in range(2))
@@ -112,13 +112,13 @@ def test_a_pool_of_small_integers_is_exact_in_bfloat16(card):
         ops.maxpool_backward(window, argmax, delta, None, back)
         return ops.to_host(out), ops.to_host(back)
 
-    np.testing.assert_equal(pooled(open_device(card, "bf16")), pooled(Ops()))
+    np.testing.assert_equal(pooled(open_device(device, "bf16")), pooled(Ops()))
 
 
-@pytest.mark.parametrize("card", DEVICES)
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("count", [4096, 4095], ids=["packs", "single"])
-def test_bfloat16_is_rounded_as_numpy_rounds_it(card, count):
-    ops = open_device(card, "bf16")
+def test_bfloat16_is_rounded_as_numpy_rounds_it(device, count):
+    ops = open_device(device, "bf16")
     values = np.random.default_rng(0).standard_normal(count, np.float32)
     values[:6] = np.nan, np.inf, -np.inf, 1 + 2**-8, 1 + 3 * 2**-8, 3.4e38  # with two ties
     narrow = ops.zeros(count, ops.map_dtype)
@@ -126,7 +126,7 @@ def test_bfloat16_is_rounded_as_numpy_rounds_it(card, count):
     np.testing.assert_array_equal(ops.to_host(narrow), values.astype(ops.map_dtype).astype(np.float32))
 
 
-def test_images_on_the_card_give_the_same_outputs(cuda, tmp_path):
+def test_images_on_the_gpu_give_the_same_outputs(cuda, tmp_path):
     network, (images, _) = open_network(write_cfg(tmp_path), cuda), make_batch(0)
     assert_close(network.forward(cuda.from_host(images))[0], network.forward(images)[0], 1e-6)
 
@@ -175,14 +175,14 @@ def test_as_many_subdivisions_as_fit_run_at_once(free, expected):
     assert ops.subdivisions_at_once(12, 10, 50) == expected
 
 
-@pytest.mark.parametrize("card", ["on-gpu"])
-def test_nccl_takes_part_in_an_update(card, tmp_path):
-    """With one card there is nothing to add, so this shows only that the calls are right."""
-    ops, alone = open_device(card), open_network(write_cfg(tmp_path), open_device(card))
+@pytest.mark.parametrize("device", ["on-gpu"])
+def test_nccl_takes_part_in_an_update(device, tmp_path):
+    """With one GPU there is nothing to add, so this shows only that the calls are right."""
+    ops, alone = open_device(device), open_network(write_cfg(tmp_path), open_device(device))
     if not ops.device.has_nccl():
         pytest.skip("NCCL is not installed")
     network = open_network(write_cfg(tmp_path), ops)
-    network.device_parameters.share_batches(ops.device.adder(0, 1, lambda value: [value]), leads=True)
+    network.device_parameters.share_batches(ops.device.nccl_adder(0, 1, ops.device.nccl_id()), leads=True)
     for net in network, alone:
         net.accumulate(*make_batch(0))
         net.update(0.001)
@@ -230,3 +230,33 @@ def test_a_pool_over_more_images_than_a_grid_has_rows(cuda):
     x, out = np.random.default_rng(0).random((2**16, 1, 2, 1), np.float32), cuda.zeros((2**16, 1, 1, 1))
     cuda.avgpool(cuda.from_host(x), out)
     assert_close(cuda.to_host(out), x.mean(axis=2, keepdims=True), 1e-6)
+
+
+@pytest.mark.parametrize("channels", [4, 3], ids=["packs", "single"])
+def test_a_pool_hides_no_nan(cuda, channels):
+    def pooled(ops):
+        random = np.random.default_rng(0)
+        x = random.choice([np.nan, np.inf, -np.inf, *range(20)], (2, 7, 7, channels))
+        out, argmax = (ops.zeros((2, 4, 4, channels)) for _ in range(2))
+        ops.maxpool(Window(3, 2, 2, 2), ops.from_host(x), argmax, out)
+        return ops.to_host(out), ops.to_host(argmax)
+
+    assert np.isnan(pooled(Ops())[0]).any()
+    np.testing.assert_equal(pooled(cuda), pooled(Ops()))
+
+
+def test_the_estimate_of_scratch_memory_is_what_convolutions_take(tmp_path):
+    ops = open_device("kernels-on-host")
+    network = open_network(write_cfg(tmp_path), ops)
+    network.accumulate(*make_batch(0))
+    (plan,) = network.planner._plans.values()
+    assert ops.scratch_bytes(plan.recorded.tape.calls) == sum(len(ops._scratches[name]) for name in "xwy")
+
+
+def test_free_memory_is_this_processs_share_less_cudnns_workspace():
+    ops = open_device("kernels-on-host")
+    ops.device.memory, ops.device.workspace_limit = 1000, 100
+    assert ops.free_bytes() == 900
+    ops.share_memory(2)
+    ops.device.memory, ops.device.used_bytes = 700, lambda: 300
+    assert ops.free_bytes() == 500 - 300 - 100

@@ -44,12 +44,12 @@ def test_channels_fill_whole_16_bytes_unless_they_are_in_groups(precision, conv,
     assert ops.new_filters(conv, False).shape == ops.new_gradient(conv).shape == expected
 
 
-@pytest.mark.parametrize("card", DEVICES)
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("precision", ["fp32", "tf32", "bf16"])
 @pytest.mark.parametrize(("channels", "filters"), [(3, 16), (8, 255), (5, 7), (1, 1)])
-def test_a_padded_convolution_is_exact_though_scratch_memory_held_nan(card, precision, channels, filters):
+def test_a_padded_convolution_is_exact_though_scratch_memory_held_nan(device, precision, channels, filters):
     """Sums of -1, 0 and 1 that stay below 256 are exact in every precision."""
-    ops, wider = open_device(card, precision), Convolution(THREE_BY_THREE, 9, 257)
+    ops, wider = open_device(device, precision), Convolution(THREE_BY_THREE, 9, 257)
     convolve(ops, wider, *(np.full(shape, np.nan) for shape in shapes(wider)))
 
     conv, random = Convolution(THREE_BY_THREE, channels, filters), np.random.default_rng(0)

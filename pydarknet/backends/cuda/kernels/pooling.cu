@@ -5,7 +5,7 @@ struct Window { int size, stride_y, stride_x, pad_before, dilation; };
 // `shape` is that of `out`; x has h rows of w. As in NumPy, the first NaN beats any number.
 KERNEL maxpool(Shape shape, Window window, int h, int w, View x, View argmax, View out) {
     FIND_PLACE(shape);
-    Pack best = {}, winner = {};
+    Pack best = {}, chosen = {};
     for (int ky = 0, tap = 0; ky < window.size; ++ky) {
 #pragma unroll 2  // the usual size. The compiler would unroll further, and spill a register
         for (int kx = 0; kx < window.size; ++kx, ++tap) {
@@ -17,12 +17,12 @@ KERNEL maxpool(Shape shape, Window window, int h, int w, View x, View argmax, Vi
                 seen = x.load(Place{at.n, (unsigned)row, (unsigned)column, at.c});
             EACH_LANE if (tap == 0 || (best.lane[i] == best.lane[i] && !(seen.lane[i] <= best.lane[i]))) {
                 best.lane[i] = seen.lane[i];
-                winner.lane[i] = tap;
+                chosen.lane[i] = tap;
             }
         }
     }
     out.store(at, best);
-    if (argmax.data) argmax.store(at, winner);
+    if (argmax.data) argmax.store(at, chosen);
 }
 
 // The output row or column whose k-th tap reads input `position`, or -1.
@@ -41,8 +41,8 @@ KERNEL maxpool_backward(Shape shape, Window window, int h, int w, View argmax, V
             int column = reader(window, at.x, kx, window.stride_x, w);
             if (column < 0) continue;
             Place from = {at.n, (unsigned)row, (unsigned)column, at.c};
-            Pack winner = argmax.load(from), part = delta.load(from);
-            EACH_LANE if (winner.lane[i] == ky * window.size + kx) total.lane[i] += part.lane[i];
+            Pack chosen = argmax.load(from), part = delta.load(from);
+            EACH_LANE if (chosen.lane[i] == ky * window.size + kx) total.lane[i] += part.lane[i];
         }
     }
     finish(total, residual, out, at);
