@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from pydarknet.cli.arguments import Parser, at_least, fraction, typed_path
 from pydarknet.cli.console import printable
+from pydarknet.devices import open_device
 from pydarknet.errors import DataError, log
 
 if TYPE_CHECKING:
@@ -92,7 +93,7 @@ def run(args: argparse.Namespace) -> None:
         weights = f"{args.weights}{'' if parameters.load(args.weights, complete=False) else rest}"
     batch_norm = _choose_batch_norm(parameters, args.batch_norm)
     training = batch_norm == "image"
-    network = Network(architecture, parameters, device=args.device, seed=args.seed, threads=args.threads)
+    network = Network(architecture, parameters, device=open_device(args.device, args.threads), seed=args.seed)
     result = explain(
         network, example.image, example.truths, names, training=training, anchor_t=args.anchor_t or ANCHOR_T
     )
