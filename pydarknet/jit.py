@@ -6,31 +6,38 @@ translates it. It may use numbers, named tuples, flat arrays, other `@scalar` fu
 maths below.
 """
 
+import gzip
 import hashlib
+import inspect
 import logging
 import math
-import re
+import pickle
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from enum import EnumMeta
 from functools import cache
 from pathlib import Path
-from types import ModuleType
-from typing import Annotated, Any, TypeVar
+from types import CodeType, FunctionType, ModuleType
+from typing import Annotated, Any, TypeVar, get_args, get_type_hints
 
 import numba
 import numpy as np
-from numba.core import cgutils, event
+from numba.core import caching, ccallback, cgutils, compiler, serialize
 from numba.extending import intrinsic, overload, register_jitable
+from numba.misc.appdirs import user_cache_dir
+
+__source__ = Path(__file__).read_bytes()  # for `_Digest`, which cannot see the overloads below
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 Floats = Annotated[Any, "float32"]  # a flat array in Python, a bare pointer once compiled
 Ints = Annotated[Any, "int32"]
 
-# Fused multiply-add is the only liberty taken: sums keep their order, and NaN stays NaN.
+# Of the fast-math flags, only fused multiply-add: sums keep their order, and NaN stays NaN.
 OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
 
-# A loop whose turns are independent, but for `+=` on a number. A GPU shares them among its threads.
+# A loop whose iterations are independent, except for `+=` on a number. A GPU runs them in parallel.
 prange = range
 float32: Any = np.float32
 
@@ -47,57 +54,156 @@ def scalar_out_of_line(function: F) -> F:
 
 def compiled(function: F) -> F:
     """Compile `function` for calls from Python: on first use, cached on disk, free of the GIL."""
-    function.__qualname__ += f"_{fingerprint(function)}"
-    return numba.njit(cache=True, nogil=True, **OPTIONS)(function)
+    dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
+    dispatcher._cache = _DiskCache(function)
+    return dispatcher
 
 
-def fingerprint(function: Callable[..., Any]) -> str:
-    """A digest of the function's file, and of every file of ours that it draws on.
+def compile_for_c(function: Callable[..., None], signature: Any, *dependencies: Any) -> Any:
+    """Compile `function` now, as a C function. `dependencies` are other values that affect its code."""
+    options = {**OPTIONS, "_nrt": False}
+    native = ccallback.CFunc(function, (signature.args, signature.return_type), {}, options)
+    native._cache = _DiskCache(function, *dependencies)
+    native.compile()
+    return native
 
-    Numba's cache does not notice an edit to a callee in another file. With this digest in the
-    caller's name, such an edit gives the caller a new cache entry.
+
+# The cache of compiled code. Numba's own misses an edit to a callee in another file, and raises
+# when a file is damaged or cannot be written.
+
+CACHE_ENTRIES = 300  # the most recently used are kept; training and detection together need about 40
+_LIBRARIES = {"numba", "llvmlite", "numpy", *sys.stdlib_module_names}
+
+
+class _DiskCache(caching.NullCache):
+    """One file for each compiled function, named by a digest of everything that it was compiled from.
+
+    A file that is missing, incomplete or damaged (gzip has a checksum) only costs a compilation.
     """
-    modules, pending = set(), [function.__module__]
-    while pending:
-        if (name := pending.pop()) not in modules:
-            modules.add(name)
-            pending += _imports(name)
-    return hashlib.sha256(b"".join(_source(name) for name in sorted(modules))).hexdigest()[:12]
+
+    def __init__(self, function: Callable[..., Any], *dependencies: Any) -> None:
+        self._function, self._dependencies = function, dependencies
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        name = self._file_name(signature, context.codegen())
+        for folder in _cache_folders() if name else ():
+            with suppress(Exception):
+                parts = pickle.loads(gzip.decompress((folder / name).read_bytes()))
+                with suppress(OSError):
+                    (folder / name).touch()
+                return compiler.CompileResult._rebuild(context, *parts)
+        _announce_compilation()
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        name = self._file_name(signature, result.codegen)
+        if not name or result.library.has_dynamic_globals:  # such code holds addresses in this process
+            return
+        content = gzip.compress(serialize.dumps(result._reduce()), compresslevel=1)
+        for folder in _cache_folders():
+            with suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+                for old in sorted(folder.glob("*.jit"), key=lambda path: -path.stat().st_mtime)[
+                    CACHE_ENTRIES - 1 :
+                ]:
+                    old.unlink()
+                (folder / name).write_bytes(content)
+                return
+
+    def _file_name(self, signature: Any, codegen: Any) -> str:
+        """Empty if the function must not be cached."""
+        versions = sys.version, numba.__version__, np.__version__, __source__
+        digest = _Digest(
+            (self._function, self._dependencies, str(signature), codegen.magic_tuple(), versions)
+        )
+        # Numba names the machine code after this, and two versions in one process must not share a name.
+        self._function.__qualname__ = f"{self._function.__name__}_{digest.text}"
+        return "" if digest.changed_in_memory else f"{self._function.__qualname__}.jit"
+
+
+def _cache_folders() -> list[Path]:
+    """All are read, and the first that can be written is."""
+    if numba.config.CACHE_DIR:
+        return [Path(numba.config.CACHE_DIR, "pydarknet")]
+    return [Path(__file__).with_name("__pycache__"), Path(user_cache_dir("pydarknet", appauthor=False))]
 
 
 @cache
-def _source(module: str) -> bytes:
-    return Path(str(sys.modules[module].__file__)).read_bytes()
+def _announce_compilation() -> None:
+    logging.getLogger("pydarknet").info("Compiling for this processor; later runs reuse the result.")
 
 
-@cache
-def _imports(module: str) -> list[str]:
-    """Our modules that this one imports, or takes names from. A package stands for no code."""
-    named = re.findall(r"(?m)^from (pydarknet\.[\w.]+) import", _source(module).decode())
-    whole = [value for value in vars(sys.modules[module]).values() if isinstance(value, ModuleType)]
-    found = [*whole, *(sys.modules[name] for name in named)]
-    return [
-        each.__name__
-        for each in found
-        if each.__name__.startswith("pydarknet.") and not hasattr(each, "__path__")
-    ]
+_first_digests: dict[FunctionType, str] = {}
 
 
-class _Announcer(event.Listener):
-    """Explains the wait, once, when Numba finds no cached code for a function of ours."""
+class _Digest:
+    """Hashes a function's bytecode with the functions, constants and types that it names, in any module.
 
-    announced = False
+    It reads the objects in memory, as Numba does, since their files may have been edited since they
+    were imported. A module's `__source__`, if it has one, is hashed with each of its functions.
+    """
 
-    def on_start(self, started: Any) -> None:
-        if not self.announced and started.data["dispatcher"].py_func.__module__.startswith("pydarknet."):
-            self.announced = True
-            logging.getLogger("pydarknet").info("Compiling for this processor; later runs reuse the result.")
+    def __init__(self, root: Any) -> None:
+        self._functions: list[FunctionType] = []
+        self.changed_in_memory = False  # then Numba may still hold a callee's earlier code
+        digests = [self._of(root)]
+        for function in self._functions:  # the list grows as callees are found
+            closure = [cell.cell_contents for cell in function.__closure__ or ()]
+            named = _named_values(function.__globals__, ["__source__", *_names(function.__code__)])
+            digests.append(self._of((function.__code__, function.__defaults__, closure, named)))
+            self.changed_in_memory |= _first_digests.setdefault(function, digests[-1]) != digests[-1]
+        self.text = self._of(digests)
 
-    def on_end(self, ended: Any) -> None:
-        pass
+    def _of(self, value: Any) -> str:
+        value = inspect.unwrap(value) if callable(value) and not isinstance(value, type) else value
+        return hashlib.sha256(repr(self._parts(value)).encode()).hexdigest()[:20]
+
+    def _parts(self, value: Any) -> Any:
+        """What stands for a value: something whose `repr` is complete, and the same in every process."""
+        match value:
+            case CodeType():
+                return value.co_code, value.co_names, value.co_varnames, self._of(value.co_consts)
+            case FunctionType():
+                if not _is_library(value.__module__) and value not in self._functions:
+                    self._functions.append(value)
+                return value.__module__, value.__name__
+            case EnumMeta():
+                return list(value)
+            case type() if hasattr(value, "_fields"):
+                hints = get_type_hints(value, include_extras=True)
+                return value.__name__, value._fields, self._of((hints, vars(value).get("_field_defaults")))
+            case dict():
+                return self._of(list(value.items()))
+            case tuple() | list():
+                return getattr(value, "_fields", ()), [self._of(item) for item in value]
+            case set() | frozenset():
+                return sorted(self._of(item) for item in value)
+            case np.ndarray():
+                return value.dtype, value.shape, value.tobytes()
+        return self._of(get_args(value)) if get_args(value) else value
 
 
-event.register("numba:compile", _Announcer())
+def _is_library(module: str | None) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES
+
+
+def _names(code: CodeType) -> list[str]:
+    """The globals and attributes that some code names."""
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return [*code.co_names, *(name for each in inner for name in _names(each))]
+
+
+def _named_values(
+    scope: dict[str, Any], names: list[str], outer: tuple[ModuleType, ...] = ()
+) -> dict[str, Any]:
+    """What the names mean in a module, and in the modules that it reaches by these names."""
+    values = {name: scope[name] for name in names if name in scope}
+    for name, value in values.items():
+        if isinstance(value, ModuleType):
+            is_end = _is_library(value.__name__) or value in outer
+            values[name] = value.__name__ if is_end else _named_values(vars(value), names, (*outer, value))
+    return values
 
 
 # Maths for scalar functions. In Python these take numbers and NumPy or CuPy arrays alike.

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -13,6 +13,7 @@ import numpy as np
 from pydarknet.data.images import fit_image, read_image
 from pydarknet.errors import DataError
 from pydarknet.network.settings import Settings
+from pydarknet.resources import ThreadPool
 
 Source = str | PathLike[str] | np.ndarray
 
@@ -38,7 +39,7 @@ def read_ahead(
     sources: Iterable[Source], settings: Settings, letterbox: bool
 ) -> Iterator[Future[PreparedImage]]:
     """`prepare` each source in other threads, in order. An image that fails raises from its `result()`."""
-    with ThreadPoolExecutor(READERS, "pydarknet-reader") as pool:
+    with ThreadPool(READERS, "pydarknet-reader") as pool:
         waiting: deque[Future[PreparedImage]] = deque()
         for source in sources:
             waiting.append(pool.submit(prepare, source, settings, letterbox))
@@ -60,7 +61,7 @@ def write_behind() -> Iterator[Callable[..., None]]:
         if len(waiting) > READ_AHEAD:
             waiting.popleft().result()
 
-    with ThreadPoolExecutor(1, "pydarknet-writer") as pool:
+    with ThreadPool(1, "pydarknet-writer") as pool:
         yield later
         for call in waiting:
             call.result()

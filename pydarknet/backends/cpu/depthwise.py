@@ -2,7 +2,7 @@
 
 There is too little arithmetic here to pay for a padded copy of the input. Instead one vector of
 channels slides along a line. Each column of three inputs is read once, and feeds up to three
-outputs, whose partial sums wait in registers beside the nine weights.
+outputs, whose partial sums stay in registers beside the nine weights.
 """
 
 from typing import Any
@@ -19,10 +19,10 @@ from pydarknet.jit import Floats, scalar
 
 Column = tuple[Vector, Vector, Vector]
 
-TASK = 2**14  # outputs that are worth a task
+TASK = 2**14  # the fewest outputs in a task
 
 
-def slides(window: Window, backward: bool = False) -> bool:
+def supports(window: Window, backward: bool = False) -> bool:
     return window == Window(3, 1, 1, 2) or (window == Window(3, 2, 2, 2) and not backward)
 
 

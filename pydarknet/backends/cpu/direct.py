@@ -1,8 +1,8 @@
 """Convolution as it is defined, for any window.
 
-The output is cut into blocks of pixels. The input under a block, its *band*, is copied to scratch
-with zeros for the padding, unless it needs none. Tables of offsets then let `multiply` read each
-pixel's window straight from the band:
+The output is cut into blocks of pixels. The input under a block is copied to scratch as a padded
+tile, with zeros for the padding; a 1×1 convolution reads it in place. Tables of offsets then let
+`multiply` read each pixel's window straight from that tile:
 
                   rows       steps                  b
     convolution   pixels     taps × channels        a panel of filters
@@ -23,8 +23,8 @@ from pydarknet.backends.cpu.tile import OffsetTables, Sums, multiply, multiply_p
 from pydarknet.backends.cpu.vector import load_some, prefetch, splat, store
 from pydarknet.jit import Floats, is_given, scalar, scalar_out_of_line
 
-STRIP = 16 * MR  # pixels that meet each panel in turn; their windows stay in L1
-TASK = 2**17  # multiplications that are worth a task
+STRIP = 16 * MR  # pixels multiplied by one panel after another; their windows stay in L1
+TASK = 2**17  # the fewest multiplications in a task
 
 
 class Blocks(NamedTuple):
@@ -40,7 +40,7 @@ class Blocks(NamedTuple):
     left: int
     span_y: int
     span_x: int
-    row: int  # the band's strides; 0 if it is read in place
+    row: int  # the padded tile's strides; 0 if the input is read in place
     pixel: int
 
 
@@ -53,7 +53,7 @@ class Block(NamedTuple):
 
 
 def _cut(out: np.ndarray, phase: Phase, pixels: int, pixel_stride: int, threads: int) -> Blocks:
-    """Blocks of up to so many pixels, that share out evenly: each core then keeps its part of the image."""
+    """Blocks of at most `pixels` that divide evenly among the threads, so each core keeps its part."""
     n, h, w, _ = out.shape
     if h == 1 or w > pixels:
         across = ceil_div(w, pixels * threads) * threads if n * h == 1 else ceil_div(w, pixels)
@@ -81,7 +81,7 @@ def _cut(out: np.ndarray, phase: Phase, pixels: int, pixel_stride: int, threads:
 
 
 def _padded_tile_size(blocks: Blocks) -> int:
-    """With room for vectors that run past the end."""
+    """In floats, with room for vectors that run past the end."""
     return (((blocks.lines - 1) * blocks.stride_y + blocks.span_y) * blocks.row // NR + 2) * NR
 
 
@@ -90,7 +90,7 @@ def _pixel_offsets(blocks: Blocks, row: int, pixel: int) -> np.ndarray:
 
 
 def _padded_tile_offsets(blocks: Blocks, phase: Phase, row: int, pixel: int) -> tuple[np.ndarray, np.ndarray]:
-    """Of each pixel's window, and of each tap within a window."""
+    """The offset of each pixel's window, and of each tap within a window."""
     taps = [(dy - blocks.top) * row + (dx - blocks.left) * pixel for _, dy, dx in phase.taps]
     return _pixel_offsets(blocks, row * phase.stride_y, pixel * phase.stride_x), offsets(taps)
 
@@ -207,14 +207,14 @@ def _convolve(
 
 
 def _is_narrow(pixel_stride: int) -> bool:
-    """Whether a walk down one channel stays in L1, so that packing would gain nothing."""
+    """Whether one channel of successive pixels stays in L1, so that packing would gain nothing."""
     return pixel_stride < 16 * LINE and pixel_stride % (4 * LINE) != 0
 
 
 def gradient(
     layout: Layout, phase: Phase, partition: Partition, x: np.ndarray, delta: np.ndarray, out: np.ndarray
 ) -> Launch:
-    """One group. `out` is (copy, panel, depth, NR), and delta's lines follow one another."""
+    """One group. `out` is (copy, panel, depth, NR), and delta's lines are contiguous."""
     pointwise = _is_pointwise(phase, x, delta)
     if pointwise:
         x, delta = as_row(x), as_row(delta)

@@ -14,8 +14,8 @@ RECTIFIERS = Activation.LINEAR, Activation.LEAKY, Activation.RELU
 class Epilogue(NamedTuple):
     """out = activation(max(x, slope·x)) + residual, where x is the sum plus the bias.
 
-    A rectifier is just a slope, applied while the sums are in registers. Any other activation is a
-    second visit, while they are in cache.
+    A rectifier is just a slope, applied while the sums are in registers. Any other activation takes
+    an extra pass, while they are in cache.
     """
 
     biases: Floats
@@ -48,7 +48,7 @@ def needs_extra_pass(epilogue: Epilogue) -> bool:
 
 @scalar
 def specialise(loop: Any, activation: int, arguments: Any) -> None:
-    """loop(activation, *arguments), compiled apart for each common activation, with no test inside."""
+    """loop(activation, *arguments), compiled separately for each common activation, with no branch."""
     if activation == Activation.LEAKY:
         loop(Activation.LEAKY.value, *arguments)
     elif activation == Activation.RELU:
@@ -63,7 +63,7 @@ def specialise(loop: Any, activation: int, arguments: Any) -> None:
 
 @scalar_out_of_line
 def apply_epilogue(epilogue: Epilogue, n: int, y: int, x: int, pixels: int, first: int, end: int) -> None:
-    """The second visit, to channels first..end of some pixels of one line."""
+    """The extra pass, over channels first..end of some pixels of one line."""
     specialise(_apply_epilogue, epilogue.activation, (epilogue, n, y, x, pixels, first, end))
 
 

@@ -170,7 +170,7 @@ class Partition(NamedTuple):
 
     @classmethod
     def of(cls, layout: Layout, threads: int) -> "Partition":
-        """Tasks redo the preparation of their inputs, so they are as large as cache and threads allow."""
+        """Each task packs its own inputs, so tasks are as large as cache and threads allow."""
         wanted, size = 4 * threads if threads > 1 else 1, layout.inputs * layout.taps * layout.panels * NR
         most_copies = max(2**21 // size, 1)
         channels, panels = (

@@ -8,17 +8,18 @@ once for all networks and sizes.
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache
 from types import FunctionType
 from typing import Annotated, Any, NamedTuple, get_type_hints
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from pydarknet.jit import OPTIONS, Floats, Ints, fingerprint, scalar
+from pydarknet.backends.cpu import vector
+from pydarknet.compile_errors import explaining
+from pydarknet.jit import Floats, Ints, compile_for_c, scalar
 
 FLOATS = types.CPointer(types.float32)
 ENTRY = types.void(types.CPointer(types.int64), types.int64, types.int64, FLOATS)
@@ -26,7 +27,7 @@ ENTRY = types.void(types.CPointer(types.int64), types.int64, types.int64, FLOATS
 
 class Task(NamedTuple):
     number: int
-    previous: int  # what this thread did last in this launch, or -1. Its scratch is as that task left it
+    previous: int  # this thread's previous task in this launch, or -1. Scratch is as that task left it
     scratch: Floats
 
 
@@ -88,6 +89,7 @@ class Kernel:
         self.function = function
         hints = _hints(function)
         self._first, *self._kinds = (kind for name, kind in hints.items() if name != "return")
+        self._native: Any = None
 
     def __call__(self, tasks: int, *arguments: Any, scratch: int = 0) -> Launch:
         return Launch(self, tasks, arguments, scratch)
@@ -95,19 +97,21 @@ class Kernel:
     def words(self, arguments: Sequence[Any]) -> list[int]:
         return [word for pair in zip(self._kinds, arguments, strict=True) for word in _flatten(*pair)]
 
-    @cached_property
+    @property
     def native(self) -> Any:
         """The compiled entry point, of type ENTRY."""
-        template = _enter_with_task if self._first is Task else _enter_with_number
-        names = {"body": scalar(self.function), "unpack": _unpacker(self._kinds), "Task": Task}
-        entry = FunctionType(template.__code__, {**names, "__name__": self.function.__module__})
-        entry.__qualname__ = f"{self.function.__name__}_{fingerprint(self.function)}_{fingerprint(_unpacker)}"
-        return numba.cfunc(ENTRY, cache=True, _nrt=False, **OPTIONS)(entry)
+        if self._native is None:
+            template = _enter_with_task if self._first is Task else _enter_with_number
+            names = {"body": scalar(self.function), "unpack": _unpacker(self._kinds), "Task": Task}
+            entry = FunctionType(template.__code__, {**names, "__name__": __name__}, self.function.__name__)
+            with explaining(self.function):
+                self._native = compile_for_c(entry, ENTRY, self._kinds, vector.__source__)
+        return self._native
 
 
 kernel = cache(Kernel)
 
-body: Any = None  # each kernel gets a copy of a template below, with these two of its own
+body: Any = None  # each kernel gets a copy of a template below, with its own `body` and `unpack`
 unpack: Any = None
 
 

@@ -1,4 +1,4 @@
-"""Batch norm and activations, in both directions. Memory bounds these, so each reads it once.
+"""Batch norm and activations, in both directions. These are memory-bound, so each reads its input once.
 
 Tensors come as one row of pixels, cut into chunks that never straddle two subdivisions. A sum is
 taken in two launches: each chunk's part, and then the parts in order. Within a chunk, loops run
@@ -26,7 +26,7 @@ from pydarknet.backends.reference import GAIN, MEAN, SHIFT, VARIANCE
 from pydarknet.dialect import BatchNorm
 from pydarknet.jit import Floats, is_given, scalar, sqrt, where
 
-CHUNK = 2**14  # floats that are worth a task
+CHUNK = 2**14  # the fewest floats in a task
 MOST_CHUNKS = 64  # in a subdivision
 RUN = 2**11  # floats that the inner loops cover before they move down
 BY_DELTA, BY_INPUT, OFFSET = range(3)  # backward, out = by_delta·delta + by_input·(x − mean) + offset
@@ -71,7 +71,7 @@ def _chunk(chunks: Chunks, task: int) -> tuple[int, int, int]:
 
 @scalar
 def _read(x: Map, chunks: Chunks, pixel: int, c: int) -> Vector:
-    """The processor does not foresee this order of access, so ask for the next run now."""
+    """The hardware prefetcher misses this order of access, so prefetch the next run."""
     at = x.data + (pixel * x.pixel + c)
     prefetch(at + chunks.run * x.pixel)
     return load_some(at, chunks.channels - c)
@@ -136,7 +136,7 @@ def statistics(norm: BatchNorm, x: np.ndarray, *arrays: Floats) -> list[Launch]:
 
 @scalar
 def _origin(x: Map, chunks: Chunks, group: int, c: int) -> Vector:
-    """A value near the mean. Moments about it lose nothing when the mean is far from 0."""
+    """A value near the mean. Moments about it stay precise when the mean is far from 0."""
     return load_some(x.data + ((group * chunks.pixels + chunks.pixels // 2) * x.pixel + c), x.c - c)
 
 

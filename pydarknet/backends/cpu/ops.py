@@ -119,7 +119,7 @@ class CpuOps(Ops):
                     self.threads,
                 )
                 continue
-            if layout.depthwise and depthwise.slides(conv.window, backward):
+            if layout.depthwise and depthwise.supports(conv.window, backward):
                 epilogue = Epilogue.of(biases, activation, residual, out)
                 yield depthwise.convolve(conv.window.stride_x, x, panels, epilogue, self.threads)
                 continue
@@ -141,7 +141,7 @@ class CpuOps(Ops):
         ):
             if layout.winograd:
                 self.launch(winograd.gradient(conv.window.pad_before, partition, *arrays))
-            elif layout.depthwise and depthwise.slides(conv.window):
+            elif layout.depthwise and depthwise.supports(conv.window):
                 self.launch(depthwise.gradient(conv.window.stride_x, partition, *arrays))
             else:
                 self.launch(direct.gradient(layout, phase, partition, *arrays))

@@ -45,18 +45,22 @@ def _forward(task: int, pool: Pool, x: Map, argmax: Map, out: Map) -> None:
 
 @scalar
 def _pool_pixel(pool: Pool, x: Map, wants_argmax: bool, places: Any, rows: Any, columns: Any) -> None:
+    """As in NumPy, the first NaN is the maximum. Padding counts as LOWEST."""
     window, argmax, out = places
+    is_padded = rows != (0, pool.size) or columns != (0, pool.size)
     for c in range(0, x.c, LANES):
-        best, winner = splat(LOWEST), splat(0)
+        best, best_tap = splat(LOWEST if is_padded else -np.inf), splat(0)
         for ky in range(rows[0], rows[1]):
             for kx in range(columns[0], columns[1]):
                 value = load_some(window + (ky * x.row + kx * x.pixel + c), x.c - c)
+                is_number, tap = value == value, ky * pool.size + kx
                 if wants_argmax:
-                    winner = where(value > best, ky * pool.size + kx, winner)
-                best = where(value > best, value, best)
+                    if_nan = where(best == best, tap, best_tap)
+                    best_tap = where(is_number, where(value > best, tap, best_tap), if_nan)
+                best = where(is_number, where(value > best, value, best), value)
         store_some(out + c, best, x.c - c)
         if wants_argmax:
-            store_some(argmax + c, winner, x.c - c)
+            store_some(argmax + c, best_tap, x.c - c)
 
 
 def backward(
@@ -67,7 +71,7 @@ def backward(
 
 @kernel
 def _backward(task: int, pool: Pool, argmax: Map, delta: Map, residual: Map, out: Map) -> None:
-    """Each tap that sees this line hands it the deltas of the windows where that tap won."""
+    """For each tap that reads this line, add the deltas of the windows whose argmax is that tap."""
     n, y = task // out.h, task % out.h
     for j in range(out.w):
         for c in range(0, out.c, LANES):
@@ -88,7 +92,7 @@ def _backward(task: int, pool: Pool, argmax: Map, delta: Map, residual: Map, out
             )
             for c in range(0, out.c, LANES):
                 for j in range(first_j, end_j):
-                    won = load_some(pixel_at(argmax, n, i, j) + c, out.c - c) == tap
-                    share = where(won, load_some(pixel_at(delta, n, i, j) + c, out.c - c), 0.0)
+                    is_argmax = load_some(pixel_at(argmax, n, i, j) + c, out.c - c) == tap
+                    routed = where(is_argmax, load_some(pixel_at(delta, n, i, j) + c, out.c - c), 0.0)
                     place = pixel_at(out, n, y, j * pool.stride_x + shift) + c
-                    store_some(place, load_some(place, out.c - c) + share, out.c - c)
+                    store_some(place, load_some(place, out.c - c) + routed, out.c - c)

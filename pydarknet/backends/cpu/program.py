@@ -1,16 +1,16 @@
 """Run a list of launches on a team of threads, without returning to Python in between.
 
-Each launch's tasks are dealt out in equal runs, so that neighbouring tasks meet in one core's
-cache. A thread that finishes its own run helps with the others'. The next launch starts when all
-tasks are done, not when all threads have arrived, so a thread that the system has paused holds
-nobody up. Tasks write to separate places: who ran which has no effect on the result.
+Each launch's tasks are split into one contiguous range for each thread, so that neighbouring tasks
+use the same core's cache. A thread that has done its own range steals from the others. The next
+launch starts when all tasks are done, not when all threads have arrived, so a descheduled thread
+that holds no task delays nothing. Tasks write to separate places, so the result does not depend on
+which thread ran which.
 
 Numba's own thread pools are not used, so its threading layer does not matter.
 """
 
 import sys
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from typing import Any
 
@@ -24,8 +24,9 @@ from pydarknet.backends.cpu.kernel import ENTRY, Launch
 from pydarknet.backends.cpu.machine import LINE, NR, X86
 from pydarknet.backends.cpu.vector import I32, call
 from pydarknet.jit import compiled
+from pydarknet.resources import ThreadPool
 
-SPINS = 200  # before a waiting thread starts to offer its core to others
+SPINS = 200  # before a waiting thread starts to yield its core
 FLUSH_DENORMALS = 0x8040  # in x86's MXCSR. Late in training they would cost 100 cycles each
 
 
@@ -37,11 +38,11 @@ def aligned_zeros(count: int, dtype: Any = np.float32) -> np.ndarray:
 
 
 class Team:
-    """The calling thread and threads − 1 helpers. It runs one program at a time."""
+    """The calling thread and threads − 1 workers. It runs one program at a time."""
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self._helpers = ThreadPoolExecutor(max(threads - 1, 1), "pydarknet-cpu")
+        self._workers = ThreadPool(threads - 1, "pydarknet-cpu")
         self._scratch = [aligned_zeros(0)] * threads
 
     def run(self, table: np.ndarray, scratch: int) -> None:
@@ -49,11 +50,9 @@ class Team:
             self._scratch = [aligned_zeros(scratch) for _ in range(self.threads)]
         counters = np.zeros((len(table), self.threads + 1, LINE), np.int32)
         try:
-            for thread in range(
-                1, self.threads
-            ):  # one that wakes late finds nothing left, and is not awaited
-                self._helpers.submit(_work, table, counters, thread, self._scratch[thread])
-        finally:  # even after Ctrl-C, nobody may still be writing when this returns
+            for thread in range(1, self.threads):  # not awaited: one that starts late finds no task left
+                self._workers.submit(_work, table, counters, thread, self._scratch[thread])
+        finally:  # even after Ctrl-C, all tasks must be done when this returns
             _work(table, counters, 0, self._scratch[0])
 
 
@@ -73,7 +72,7 @@ class Program:
 
 @compiled
 def _work(table: np.ndarray, counters: np.ndarray, me: int, scratch: np.ndarray) -> None:
-    """counters[launch, t] counts the tasks taken from thread t's run, and the last counts those done."""
+    """counters[launch, t] counts the tasks taken from thread t's range, and the last counts those done."""
     threads = counters.shape[1] - 1
     mode = _float_mode(-1)
     _float_mode(mode | FLUSH_DENORMALS)
@@ -81,8 +80,8 @@ def _work(table: np.ndarray, counters: np.ndarray, me: int, scratch: np.ndarray)
         address, tasks, words = table[launch, 0], table[launch, 1], table[launch, 2]
         base = counters.ctypes.data + launch * counters.strides[0]
         previous, done = -1, 0
-        for turn in range(threads):
-            owner = (me + turn) % threads
+        for step in range(threads):
+            owner = (me + step) % threads
             first, end = tasks * owner // threads, tasks * (owner + 1) // threads
             taken = base + owner * counters.strides[1]
             while first + _atomic_read(taken) < end:
@@ -130,7 +129,7 @@ def _atomic_read(typing: Any, address: Any) -> Any:
 
 
 @intrinsic
-def _wait(typing: Any, give_way: Any) -> Any:
+def _wait(typing: Any, yield_core: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         with builder.if_then(values[0]):
             call(builder, "SwitchToThread" if sys.platform == "win32" else "sched_yield", I32)

@@ -57,7 +57,7 @@ def multiply_packed(
 def multiply(
     sums: Sums, a: Floats, tables: OffsetTables, b: Floats, height: int, width: int, depth: int
 ) -> None:
-    """Whole tiles of MR rows, and then the rest in up to two smaller ones: 4 + 4 beats 6 + 2."""
+    """Whole tiles of MR rows, and then the rest in up to two smaller ones: 4 + 4 is faster than 6 + 2."""
     vectors = (width + LANES - 1) // LANES
     r = 0
     while r < height:

@@ -1,11 +1,12 @@
 """One SIMD vector of float32 as a Numba type, so that kernels are ordinary arithmetic.
 
-`+ - * /`, `<` and `>` take vectors and numbers in any mix, and so do `where`, `exp`, `sqrt` and
+`+ - * /`, `<`, `>` and `==` take vectors and numbers in any mix, and so do `where`, `exp`, `sqrt` and
 `floor` from `pydarknet.jit`. A pointer plus an integer is a pointer. Nothing here runs in Python.
 """
 
 import operator
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from llvmlite import ir
@@ -15,6 +16,8 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from pydarknet import jit
 from pydarknet.backends.cpu.machine import LANES
+
+__source__ = Path(__file__).read_bytes()  # for the compile cache, which cannot see the operators below
 
 Vector = Any
 

@@ -68,7 +68,7 @@ def _gradient(
                 for i in range(36):
                     for line in range(i * height * NR // 4, (i + 1) * height * NR // 4, LINE):
                         prefetch(raw + line)
-                    t, end = tiling.needing(tiles, block, i)
+                    t, end = tiling.tiles_using(tiles, block, i)
                     a = inputs + ((c // tiles.chunk * 36 + i) * input_plane + t * tiles.chunk)
                     b = deltas + (i * output_plane + t * NR)
                     multiply_packed(

@@ -1,4 +1,4 @@
-"""Winograd convolution. With its filters turned about, it also takes delta backward."""
+"""Winograd convolution. With transposed and flipped filters, it is also the backward pass."""
 
 from typing import Any
 
@@ -63,7 +63,7 @@ def _convolve(
         for i in range(36):
             for line in range(i * depth * NR // 4, (i + 1) * depth * NR // 4, LINE):  # the next filters
                 prefetch(raw + (depth * 9 * NR + line))
-            sums, (first, end) = outputs + i * output_plane, tiling.needing(tiles, block, i)
+            sums, (first, end) = outputs + i * output_plane, tiling.tiles_using(tiles, block, i)
             if c == 0:
                 _clear(sums, first)
                 _clear(sums + end * NR, count - end)
@@ -90,7 +90,7 @@ def _clear(sums: Floats, rows: int) -> None:
 
 @scalar
 def _prefetch_tile(x: Map, corner: Any, column: int) -> None:
-    """One panel of a tile is 16 short pieces, too far apart for the processor to foresee."""
+    """One panel of a tile is 16 short pieces, too far apart for the hardware prefetcher."""
     n, top, left = corner
     for i in range(4):
         for line in range(0, NR, LINE):

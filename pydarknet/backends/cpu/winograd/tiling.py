@@ -20,10 +20,10 @@ class Tiles(NamedTuple):
     """The output's 4×4 tiles, in blocks.
 
     A block lists its tiles by kind: cut short below, whole, cut short on the right, cut both ways.
-    In that order, the tiles that need any one plane stand together.
+    In that order, the tiles that need any one plane are adjacent.
     """
 
-    corners: Ints  # (tile, 3): image, y, x; and one more, to look ahead to
+    corners: Ints  # (tile, 3): image, y, x; and one more, for prefetching
     bounds: Ints  # (block, 5): where each kind starts, and the end
     blocks: int
     most: int  # tiles in the largest block
@@ -61,7 +61,7 @@ def span(tiles: Tiles, block: int) -> tuple[int, int]:
 
 
 @scalar
-def needing(tiles: Tiles, block: int, plane: int) -> tuple[int, int]:
+def tiles_using(tiles: Tiles, block: int, plane: int) -> tuple[int, int]:
     """The range of a block's tiles that need this plane."""
     bounds = tiles.bounds + 5 * block
     below, right = plane // 6 < (tiles.h - 1) % 4 + 3, plane % 6 < (tiles.w - 1) % 4 + 3

@@ -1,4 +1,4 @@
-"""One pass of each of Winograd's transforms. Down the columns and then along the rows, it does a tile.
+"""One pass of each of Winograd's transforms. A tile takes two: columns, then rows.
 
 The points are 0, ±P, ±Q and ∞. With PQ = 1 they round less than the usual ±1, ±2.
 """
