@@ -1,7 +1,6 @@
 """`detector check`: the scan of both lists, with every image decoded and every problem reported at once."""
 
 import hashlib
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from pydarknet.data.validate import EXAMPLES
 from pydarknet.errors import DataError, log
 from pydarknet.formats.data import DataFile
 from pydarknet.formats.files import exists
-from pydarknet.resources import usable_cores
+from pydarknet.resources import ThreadPool, usable_cores
 
 CHUNK = 256  # images handed to the threads at a time, so that Ctrl-C is quick
 
@@ -61,7 +60,7 @@ def _decode_all(dataset: Dataset, problems: list[str]) -> dict[bytes, Path]:
         return None if image is None else hashlib.sha256(image.data).digest()
 
     pictures = {}
-    with ThreadPoolExecutor(usable_cores()) as pool:
+    with ThreadPool(usable_cores()) as pool:
         for start in range(0, len(dataset), CHUNK):
             indices = range(start, min(start + CHUNK, len(dataset)))
             for index, found in zip(indices, pool.map(digest, indices), strict=True):

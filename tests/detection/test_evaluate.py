@@ -1,8 +1,11 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from pydarknet.detection.evaluate import match_detections, rank
+from pydarknet.detection.evaluate import match_detections, prepare_all, rank
 from pydarknet.detection.find import Detections
+from pydarknet.errors import DataError
 
 
 def squares(*rows):
@@ -59,3 +62,11 @@ def test_counts_take_the_detections_above_the_threshold(evaluation):
     assert (counts.tp, counts.fp, counts.fn) == (2, 1, 2)
     assert (counts.precision, counts.recall, counts.f1) == pytest.approx((2 / 3, 2 / 4, 4 / 7))
     assert counts.average_iou == pytest.approx(2 / 3)
+
+
+def test_an_image_that_goes_away_after_the_scan_is_not_counted_as_missed(tmp_path):
+    network = SimpleNamespace(settings=SimpleNamespace(channels=3, width=32, height=32))
+    paths = [tmp_path / "away.jpg"]
+    assert list(prepare_all(paths, network, letterbox=True, known_bad=paths)) == [None]
+    with pytest.raises(DataError, match="No such file"):
+        list(prepare_all(paths, network, letterbox=True, known_bad=[]))
