@@ -7,6 +7,7 @@ All is little-endian. Only the cfg tells where one layer's numbers end.
 """
 
 import os
+import re
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -22,6 +23,9 @@ from pydarknet.formats.writing import atomic_write
 FLOAT = np.dtype("<f4")
 VERSION = struct.Struct("<3i")
 MAX_BYTES = 16 << 30
+
+# The oldest files have no version. They open with the rate, momentum and decay: three float32 from 0 to 1.
+OLDEST_START = re.compile(rb"(?![\s -~]{12})(...[\x30-\x3f]){2}...[\0\x30-\x3f]", re.DOTALL)
 
 
 class Header(NamedTuple):
@@ -80,7 +84,7 @@ def _opened(path: StrPath) -> Iterator[BinaryIO]:
 def _read_header(file: BinaryIO, path: StrPath) -> tuple[Header, int]:
     size = os.fstat(file.fileno()).st_size
     start = file.read(VERSION.size)
-    if not WEIGHTS_START.match(start):
+    if not (WEIGHTS_START.match(start) or OLDEST_START.match(start)):
         raise WeightsError(f"{wrong_kind(path, 'a .weights file')}, {size:,} bytes long")
     if size > MAX_BYTES:
         raise WeightsError(f"{path} has {size:,} bytes, over the limit of {MAX_BYTES >> 30} GiB for weights")

@@ -51,7 +51,7 @@ class Parameters:
         loaded = {}
         for layer, start, end in zip(layers, [0, *ends], ends, strict=False):
             if end <= found:
-                loaded[layer.index] = _split(path, layer, floats[start:end])
+                loaded[layer.index] = layer.from_file(_split(path, layer, floats[start:end]), header.version)
         for layer in layers:
             values = loaded.get(layer.index, {})
             is_whole = len(values) == len(layer.parameter_shapes())

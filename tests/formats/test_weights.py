@@ -80,3 +80,14 @@ def test_weights_for_another_cfg_are_refused_unread(tmp_path, monkeypatch):
     monkeypatch.delattr(np, "fromfile")
     with pytest.raises(WeightsError, match="has 420 bytes"):
         Parameters(open_architecture("yolov3-tiny.cfg")).load(tmp_path / "w", complete=True)
+
+
+def test_the_oldest_header_is_read_and_digits_are_not_taken_for_it(tmp_path):
+    (tmp_path / "w").write_bytes(struct.pack("<3fIf", 0.01, 0.9, 0.0005, 640, 1.5))
+    header, values = read_weights(tmp_path / "w")
+    assert (header.seen, values.tolist()) == (640, [1.5])
+    (tmp_path / "w").write_text("0 0.5 0.25 0.125 0.5")
+    (tmp_path / "digits").write_text("1234" * 5)
+    for name in ("w", "digits"):
+        with pytest.raises(WeightsError, match="looks like text"):
+            read_weights(tmp_path / name)
