@@ -18,6 +18,7 @@ def run(args: argparse.Namespace) -> None:
     from pydarknet.data.check import check_lists
     from pydarknet.detection.names import require_same_classes
     from pydarknet.formats.data import read_data, read_names
+    from pydarknet.layers.detection_head import detection_heads
     from pydarknet.network.architecture import open_architecture
     from pydarknet.training.checks import check_cfg
 
@@ -38,6 +39,9 @@ def run(args: argparse.Namespace) -> None:
 
     classes = data.classes or len(names or ()) or (architecture.classes if architecture else None)
     report = check_lists(data, classes)
+    heads = detection_heads(architecture.heads) if architecture else []
+    if heads and "train" in report.datasets:
+        report.datasets["train"].note_max(heads[-1].max_boxes)
     for dataset in report.datasets.values():
         print(dataset.summary(names))
     if problems := problems + report.problems:

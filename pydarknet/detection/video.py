@@ -3,7 +3,6 @@
 import shutil
 from collections import deque
 from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from pydarknet.formats.files import exists, looks_like
 from pydarknet.formats.writing import SIGNATURE, check_outputs, make_folder, temporary_name, write_errors
 from pydarknet.interrupts import deferred
 from pydarknet.network.settings import Settings
+from pydarknet.resources import ThreadPool
 
 CODECS = {".mp4": "mp4v", ".mov": "mp4v", ".mkv": "mp4v", ".avi": "DIVX", ".webm": "VP80"}
 # How each container begins a block of padding, in which a video's signature follows its last frame.
@@ -82,7 +82,7 @@ class Video:
         """Each frame in RGB. A thread decodes ahead: by one frame only, if the source is live."""
         require_channels(settings.channels)
         count, announced = 0, self._capture.get(cv2.CAP_PROP_FRAME_COUNT)
-        with ThreadPoolExecutor(1, "pydarknet-decoder") as pool:
+        with ThreadPool(1, "pydarknet-decoder") as pool:
             ahead = READ_AHEAD if self.is_file else 1
             waiting = deque(pool.submit(self._next, settings, letterbox) for _ in range(ahead))
             while prepared := waiting.popleft().result():

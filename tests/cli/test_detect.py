@@ -116,3 +116,10 @@ def test_partial_does_not_invent_layers_that_the_weights_lack(trained, cli):
 def test_partial_never_replaces_its_input(trained, cli):
     assert cli("partial", CFG, FINAL, FINAL, 2).status == 1
     assert FINAL.read_bytes() == trained
+
+
+def test_check_names_the_images_whose_boxes_max_drops(job, cli):
+    Path(CFG).write_text(Path(CFG).read_text() + "max=4\n")
+    Path("job/labels/train_000.txt").write_text("".join(f"0 .{x} .5 .1 .1\n" for x in range(1, 8)))
+    result = cli("detector", "check", DATA, CFG)
+    assert "train_000" in result.out + result.err
