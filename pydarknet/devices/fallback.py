@@ -1,5 +1,6 @@
 """Step down through the ways to use a GPU until one gives right results. A pass is remembered."""
 
+import gc
 from collections.abc import Iterator
 from functools import cache
 from hashlib import sha256
@@ -36,6 +37,8 @@ def fastest_correct(device: "Device", to_train: Parameters | None) -> CupyOps:
         except CheckFailed as failure:
             failures.append(f"\n  {mode.value}: {failure}")
             continue
+        finally:
+            gc.collect()  # a network refers to itself, and would keep its GPU memory after the check
         if failures:
             message = "GPU %d fails the self-check at full speed, so it takes %s, which passes; %s%s"
             log.warning(message, device.index, mode.value, REPORT, "".join(failures))

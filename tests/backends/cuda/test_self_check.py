@@ -1,9 +1,11 @@
 """The self-check and its stepping down, with faults planted in the stand-in on the host."""
 
+import gc
 import logging
 import re
 from importlib.resources import files
 from pathlib import Path
+from weakref import ref
 
 import nets
 import numpy as np
@@ -19,12 +21,14 @@ from pydarknet.backends.cpu import CpuOps
 from pydarknet.backends.cuda import Mode, driver
 from pydarknet.backends.cuda.translate import TranslationError
 from pydarknet.cli import doctor, main
+from pydarknet.devices import self_check
 from pydarknet.devices.comparison import CheckFailed, Errors
 from pydarknet.devices.self_check import check_gpu, check_network
 from pydarknet.errors import DeviceError
 from pydarknet.formats.weights import read_weights
 from pydarknet.loss import yolo
 from pydarknet.network.architecture import Architecture
+from pydarknet.network.network import Network
 from pydarknet.network.parameters import Parameters
 
 SOURCES = [path.read_text() for path in (files("pydarknet.backends.cuda") / "kernels").iterdir()]
@@ -206,6 +210,18 @@ def test_a_pass_is_remembered_until_the_setup_changes(install, caplog):
         device.setup = setup
         devices.open_device("auto")
         assert caplog.text.count("against the CPU") == checks
+
+
+def test_the_checks_leave_no_network_in_memory(install, monkeypatch):
+    install(Faulty())
+    made = []
+    monkeypatch.setattr(self_check, "Network", lambda *a, **k: made.append(ref(net := Network(*a, **k))) or net)
+    gc.disable()
+    try:
+        devices.open_device("cuda", to_train=Parameters(Architecture(Path(CFG))))
+        assert made and not any(network() for network in made)
+    finally:
+        gc.enable()
 
 
 def test_a_precision_that_the_gpu_lacks_does_not_become_the_cpu(install, monkeypatch):
