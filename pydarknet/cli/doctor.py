@@ -83,13 +83,13 @@ def _packages() -> dict[str, str]:
 
 
 def _caches() -> dict[str, str]:
+    from pydarknet import jit
     from pydarknet.backends.cuda import cache
 
-    folders = {
-        "GPU self-checks": cache.folder() / "self-checks",
-        "cuDNN's engines": cache.folder() / "engines",
-    }
-    return {name: f"{folder} ({len(list(folder.glob('*')))} files)" for name, folder in folders.items()}
+    places = [("code for the CPU", folder, "*.jit") for folder in jit._cache_folders()]
+    places += [("GPU self-checks", cache.folder() / "self-checks", "*")]
+    places += [("cuDNN's engines", cache.folder() / "engines", "*")]
+    return {str(folder): f"{what}: {len(list(folder.glob(files)))} files" for what, folder, files in places}
 
 
 def _check(device: "Device") -> bool:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from pydarknet.cli.arguments import Parser, at_least, fraction, typed_path
 from pydarknet.cli.console import printable
-from pydarknet.devices import open_device
 from pydarknet.errors import DataError, log
 
 if TYPE_CHECKING:
@@ -63,6 +62,7 @@ def ratio(text: str) -> float:
 
 def run(args: argparse.Namespace) -> None:
     from pydarknet.detection.names import class_names
+    from pydarknet.devices import open_device
     from pydarknet.formats.data import read_data
     from pydarknet.formats.writing import check_outputs
     from pydarknet.loss.yolov5 import ANCHOR_T

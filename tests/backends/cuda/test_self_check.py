@@ -215,7 +215,9 @@ def test_a_pass_is_remembered_until_the_setup_changes(install, caplog):
 def test_the_checks_leave_no_network_in_memory(install, monkeypatch):
     install(Faulty())
     made = []
-    monkeypatch.setattr(self_check, "Network", lambda *a, **k: made.append(ref(net := Network(*a, **k))) or net)
+    monkeypatch.setattr(
+        self_check, "Network", lambda *a, **k: made.append(ref(net := Network(*a, **k))) or net
+    )
     gc.disable()
     try:
         devices.open_device("cuda", to_train=Parameters(Architecture(Path(CFG))))
