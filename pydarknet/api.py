@@ -12,6 +12,7 @@ from pydarknet.detection.draw import draw_detections
 from pydarknet.detection.find import Detection, find_objects
 from pydarknet.detection.inputs import Source, prepare, read_ahead
 from pydarknet.detection.names import names_in
+from pydarknet.devices import open_device
 from pydarknet.dialect import Dialect
 from pydarknet.errors import CfgError, DataError, WeightsError
 from pydarknet.formats.data import read_data
@@ -126,9 +127,8 @@ def load_network(
     labels = names_in(names, architecture)
     parameters = Parameters(architecture, seed)
     complete = weights is None or parameters.load(weights, complete=False)
-    model = Model(
-        architecture, parameters, device=device, keep=keep, seed=seed, threads=threads, precision=precision
-    )
+    ops = open_device(device, threads, precision)
+    model = Model(architecture, parameters, device=ops, keep=keep, seed=seed)
     model.names = labels
     if weights is None:
         model.untrained = f"{architecture.path} was loaded without weights"

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import partial
 from typing import Self, TypeVar
 
@@ -14,7 +14,7 @@ from pydarknet.data.dataset import Dataset
 from pydarknet.data.images import is_io_error, require_channels
 from pydarknet.data.placement import Augmenter, Sampler
 from pydarknet.errors import DataError, log
-from pydarknet.resources import usable_cores
+from pydarknet.resources import ThreadPool, usable_cores
 
 CACHE_BYTES = 1 << 30  # a data set that fits in this is decoded only once
 MAX_THREADS = 16
@@ -86,7 +86,7 @@ class Loader:
         self._distinct = len(set(dataset.paths))
         self._caching = dataset.pixels * channels <= CACHE_BYTES
         self._cache: dict[int, np.ndarray] = {}
-        self._pool = ThreadPoolExecutor(min(usable_cores(), MAX_THREADS), "loader")
+        self._pool = ThreadPool(min(usable_cores(), MAX_THREADS), "loader")
         self._closed = threading.Event()
         self._iterations = iter(range(start + 1, stop + 1))
         self._pending = self._begin_batch()

@@ -1,6 +1,5 @@
 """A network on a device: forward, the loss, backward and the update."""
 
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,6 +20,7 @@ from pydarknet.network.memory import optimizer_bytes, subdivision_bytes
 from pydarknet.network.parameters import Parameters
 from pydarknet.network.plan import LEAST_CAPACITY, Plan, Planner
 from pydarknet.network.trainable import require_trainable
+from pydarknet.resources import fork_safe_lock
 
 
 class LayerView:
@@ -78,14 +78,13 @@ class Network:
         architecture: Architecture,
         parameters: Parameters | DeviceParameters,
         *,
-        device: str | Ops = "auto",
+        device: str | Ops = "cpu",
         keep: bool = False,
         seed: int = 0,
         threads: int | None = None,
-        precision: str = "fp32",
     ) -> None:
         if isinstance(parameters, Parameters):
-            ops = device if isinstance(device, Ops) else open_backend(device, threads, precision)
+            ops = device if isinstance(device, Ops) else open_backend(device, threads)
             parameters = DeviceParameters(parameters, ops)
         self.architecture, self.heads = architecture, architecture.heads
         self.settings, self.dialect = architecture.settings, architecture.dialect
@@ -94,7 +93,7 @@ class Network:
         self.ops, self.device = parameters.ops, parameters.ops.description
         self.planner = Planner(architecture, self.ops, self.device_parameters.states, keep)
         self.latest: Plan | None = None  # only with `keep`
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self._trainable = False  # whether the cfg has passed `require_trainable`
         self._at_once: dict[tuple[Shape, int], int] = {}
 

@@ -10,21 +10,26 @@ import numpy as np
 from pydarknet.errors import DataError
 from pydarknet.formats.files import MIB, read_lines
 from pydarknet.training.chart import Columns, best_of, measured, metric_of
+from pydarknet.training.detector import DetectorTask
+from pydarknet.training.history import COLUMNS
 
 MAX_BYTES = 1000 * MIB
 EXPECTED = "a history_NAME.csv from the backup folder"
+KNOWN = {name.lower(): name for name in (*COLUMNS, DetectorTask.metric)}  # other columns are skipped
 
 
 def read_history(path: Path) -> Columns:
     """The columns that hold a number. Spreadsheets may use `;` or tabs, and decimal commas."""
     lines = read_lines(path, EXPECTED, DataError, MAX_BYTES)
-    start = next((n for n, line in enumerate(lines) if "iteration" in line and "average" in line), 0)
+    start = next(
+        (n for n, line in enumerate(lines) if "iteration" in line.lower() and "average" in line.lower()), 0
+    )
     reader = csv.reader(lines[start:], delimiter=max(",;\t", key="".join(lines[start : start + 1]).count))
     try:
         rows = [(start + reader.line_num, row) for row in reader if any(row)]
     except csv.Error as error:
         raise DataError(f"{path}:{start + reader.line_num}: {error}; give {EXPECTED}") from None
-    names = [name.strip() for name in rows.pop(0)[1]] if rows else []
+    names = [KNOWN.get(name.strip().lower().replace(" ", "_"), "") for name in rows.pop(0)[1]] if rows else []
     if not {"iteration", "average"} <= set(names):
         raise DataError(f"{path} has no columns called iteration and average; give {EXPECTED}")
 
@@ -34,7 +39,7 @@ def read_history(path: Path) -> Columns:
             raise DataError(f"{path}:{line}: {len(row)} cells, but the heading has {len(names)}")
         for column, (name, cell) in enumerate(zip(names, row, strict=False)):
             try:
-                values[column] = _number(cell.strip())
+                values[column] = _number(cell.strip()) if name else math.nan
             except ValueError:
                 raise DataError(f"{path}:{line}: {name} is {cell[:40]!r}, which is not a number") from None
     table = table[np.argsort(table[:, names.index("iteration")], kind="stable")]

@@ -9,7 +9,7 @@ NAME.earlier-1/                                      files that an earlier run l
 import re
 import shutil
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -23,6 +23,7 @@ from pydarknet.formats.weights import read_header, read_weights
 from pydarknet.formats.writing import sync_folder
 from pydarknet.network.network import Network
 from pydarknet.network.parameters import Parameters
+from pydarknet.resources import ThreadPool
 from pydarknet.training.history import History
 from pydarknet.training.resume import Setup
 from pydarknet.training.state import EARLIER, SUFFIX, State, state_name, write_state
@@ -41,7 +42,7 @@ class Checkpoints:
         self._staging = folder / f".{name}.saving"
         self._weights_name = re.compile(re.escape(name) + r"(\.backup|_(\d+|final|last|best|ema)\.weights)")
         self._tidied = False
-        self._writer = ThreadPoolExecutor(1, "checkpoints")
+        self._writer = ThreadPool(1, "checkpoints")
         self._writing: Future[None] | None = None
 
     def path(self, suffix: str) -> Path:

@@ -24,7 +24,9 @@ class DetectorTask(Task):
         require_same_classes(architecture, data, self.names)
 
     def training_set(self) -> Dataset:
-        return scan(self.train_list, self.architecture.classes)
+        dataset = scan(self.train_list, self.architecture.classes)
+        dataset.note_max(detection_heads(self.architecture.heads)[-1].max_boxes)
+        return dataset
 
     def sampler(self) -> Sampler:
         net = self.architecture

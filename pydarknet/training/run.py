@@ -85,10 +85,8 @@ def open_run(
     parameters.seen = seen
 
     sizes = training_sizes(architecture, seed)
-    device, threads = ranks.place(device, gpus, threads)
-    network = Network(
-        architecture, parameters, device=device, seed=seed, threads=threads, precision=precision
-    )
+    ops = ranks.open_device(device, gpus, threads, precision, parameters)
+    network = Network(architecture, parameters, device=ops, seed=seed)
     check_memory(network, *sizes.largest)
     log.info("%s\nDevice: %s", architecture.describe(), network.device)
     if state:

@@ -16,6 +16,8 @@ SPREADSHEETS = {
     "quotes": lambda text: "\n".join('"' + line.replace(",", '","') + '"' for line in text.split()).encode(),
     "per cent": lambda text: text.replace("0.625", "62.5%").encode(),
     "sorted": lambda text: "\n".join(sorted(text.split(), reverse=True)).encode(),
+    "capitals": lambda text: text.upper().encode(),
+    "remarks": lambda text: text.replace("\n", ",remark\n").encode(),
     "title": lambda text: f"My run,,,,,\n,,,,,\n{text},,,,,\n".encode(),
 }
 
