@@ -12,6 +12,10 @@ from pydarknet.errors import DarknetError
 if TYPE_CHECKING:
     from pydarknet.study.crosscheck.report import Check, Comparison
 
+# How the files of an earlier run begin.
+OWN_REPORT = rb'\A\{\s*"format_version": \d+,\s*"setup"'
+OWN_DUMP = rb"(?s)\APK.{28}format_version\.npy.*dialect\.npy"
+
 
 def add_arguments(parser: Parser) -> None:
     parser.add_file("cfg")
@@ -60,13 +64,16 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check_flags(args: argparse.Namespace) -> None:
+    from pydarknet.formats.writing import check_outputs
+
     for name in "data", "batch", "subdivisions":
         if getattr(args, name) and not args.train:
             raise DarknetError(f"-{name} is for comparing training; add -train N")
     for name in "train", "lib", "include":
         if getattr(args, name) and args.against:
             raise DarknetError(f"-{name} is for comparing with C, and -against is for a file; leave one out")
-    taken = [args.cfg, args.weights, args.image, args.lib, args.include, args.against, args.data]
+    inputs = [args.cfg, args.weights, args.image, args.lib, args.include, args.against, args.data]
+    taken = inputs.copy()
     for name in "json", "dump", "save_weights":
         if out := getattr(args, name):
             if out.resolve() in [path.resolve() for path in taken if path]:
@@ -74,6 +81,8 @@ def _check_flags(args: argparse.Namespace) -> None:
             if out.is_dir() or not out.parent.is_dir():
                 raise DarknetError(f"cannot write {out}; give -{name} a file in a folder that exists")
             taken.append(out)
+    for name, own in ("json", OWN_REPORT), ("dump", OWN_DUMP):
+        check_outputs([getattr(args, name)], own=own, inputs=inputs, remedy=f"give -{name} another name")
 
 
 def _print_report(report: "Comparison") -> None:
@@ -84,13 +93,17 @@ def _print_report(report: "Comparison") -> None:
         _print_table(table, list(checks), width)
 
     print()
-    if first := report.first_departure:
+    if first := report.first_difference:
         subject = " ".join(first.subject.split())
         where = subject if first.layer is None else f"layer {subject}"
-        print(f"The first to depart is {where}, under {first.table}{first.note and ': '}{first.note}.")
+        print(f"The first to differ is {where}, under {first.table}{first.note and ': '}{first.note}.")
+        if layers := report.layers_that_differ_alone:
+            print(f"Layers that differ on the other side's own inputs: {', '.join(map(str, layers))}.")
+        if report.hint:
+            print(report.hint)
     else:
         known = sum(check.verdict == "known" for check in report.checks)
-        print(f"All agree{', but for the known differences above' if known else ''}.")
+        print(f"All agree{', except for the known differences above' if known else ''}.")
 
 
 def _print_table(table: str, checks: "list[Check]", width: int) -> None:

@@ -65,5 +65,5 @@ def test_every_layer_is_within_1e_4_of_the_fork(cfg, fork):
         case = Case(Architecture(cfg, "alexeyab"), None, open_backend("cpu"), Path(folder))
         case.change(width=96, height=64)
         report = Comparison(checks=compare_inference(case, fork, generated_picture(case))[0])
-    assert report.first_departure is None
+    assert report.first_difference is None
     assert max(worst(report, LAYERS, "chained"), worst(report, FUSED, "error")) <= 1e-4

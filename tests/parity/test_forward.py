@@ -21,7 +21,7 @@ SEEDS = range(6)
 
 def assert_forward_agrees(case, checks):
     report = Comparison(checks=checks)
-    assert report.first_departure is None
+    assert report.first_difference is None
     assert [check.layer for check in table(report, LAYERS)] == list(range(len(case.layers)))
     assert worst(report, LAYERS, "alone") <= 1e-4
     assert worst(report, LAYERS, "chained") <= 1e-4
@@ -73,6 +73,6 @@ def test_an_activation_is_cs_far_from_zero_too(activation, make_case, darknet):
 def test_the_gpu_dialect_is_not_that_of_debians_build(make_case, darknet):
     case = make_case(nets.residual_net(0), dialect="pjreddie")
     assert (
-        Comparison(checks=compare_inference(case, darknet, generated_picture(case))[0]).first_departure.layer
+        Comparison(checks=compare_inference(case, darknet, generated_picture(case))[0]).first_difference.layer
         == 0
     )

@@ -7,7 +7,8 @@ import pytest
 
 from pydarknet.study.crosscheck.dumps import compare_dump, dump_input, read_dump
 from pydarknet.study.crosscheck.report import Comparison, relative_error
-from pydarknet.study.crosscheck.training import change_error, our_parameters
+from pydarknet.study.crosscheck.trainer import our_parameters
+from pydarknet.study.crosscheck.training import change_error
 from pydarknet.training.step import commit_step
 
 RECORDED = Path(__file__).parent / "recorded"
@@ -18,10 +19,10 @@ def test_every_layer_gives_what_c_gave(make_case):
     dump = read_dump(RECORDED / "varied.npz")
     report = Comparison(checks=compare_dump(case, dump, dump_input(case, dump)))
     assert len(dump.outputs) == len(case.layers)
-    assert report.first_departure is None
+    assert report.first_difference is None
 
 
-def test_training_gives_what_mended_c_gave(make_case):
+def test_training_gives_what_fixed_c_gave(make_case):
     recorded = np.load(RECORDED / "residual.npz")
     images, truths = recorded["pixels"] / np.float32(255), list(recorded["truths"])
     network = make_case(RECORDED / "residual.cfg", RECORDED / "residual.weights").network()

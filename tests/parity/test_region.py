@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 from checks import worst
 
+from pydarknet.study.crosscheck.given_inputs import GIVEN_INPUTS, LOSSES, compare_given_inputs
 from pydarknet.study.crosscheck.inference import compare_inference, generated_picture
 from pydarknet.study.crosscheck.report import Comparison, Verdict
 from pydarknet.study.crosscheck.samples import random_batches
-from pydarknet.study.crosscheck.training import IN_STEP, LOSSES, compare_in_step, compare_on_their_own
+from pydarknet.study.crosscheck.training import compare_on_their_own
 
 STOCK = {"softmax": 1, "bias_match": 1, "rescore": 1, "object_scale": 5, "thresh": 0.3}
 OPTIONS = {
@@ -32,7 +33,7 @@ def small_yolov2(**options):
 def test_layers_and_detections_are_cs(name, make_case, darknet):
     case = make_case(small_yolov2(**OPTIONS[name]))
     assert (
-        Comparison(checks=compare_inference(case, darknet, generated_picture(case))[0]).first_departure
+        Comparison(checks=compare_inference(case, darknet, generated_picture(case))[0]).first_difference
         is None
     )
 
@@ -42,20 +43,20 @@ def test_training_is_cs_before_and_after_12800_images(name, make_case, darknet):
     case, start = make_case(small_yolov2(**OPTIONS[name])), 12800 // 4 - 2
     for iteration in start, start + 2:
         report = Comparison(
-            checks=compare_in_step(case, darknet, random_batches(case.architecture, 1, 0), iteration)
+            checks=compare_given_inputs(case, darknet, random_batches(case.architecture, 1, 0), iteration)
         )
         assert {check.verdict for check in report.checks} == {Verdict.AGREES}
         assert max(worst(report, LOSSES, column) for column in ("output", "delta", "cost")) <= 1e-5
-        assert max(worst(report, IN_STEP, column) for column in ("delta", "gradient", "update")) <= 1e-4
+        assert max(worst(report, GIVEN_INPUTS, column) for column in ("delta", "gradient", "update")) <= 1e-4
 
 
-def test_the_pull_to_the_anchors_ends_with_the_subdivision_that_reaches_12800(make_case, darknet):
+def test_the_gradient_towards_the_anchors_ends_with_the_subdivision_that_reaches_12800(make_case, darknet):
     case = make_case(small_yolov2(**STOCK))
     first, _ = compare_on_their_own(case, darknet, random_batches(case.architecture, 1, 0), 12800 // 4 - 1)
     assert first.errors["loss"] <= 1e-5
 
     network, ((images, _),) = case.network(), random_batches(case.architecture, 1, 0)
-    pulled = []
+    moved = []
     for network.seen in 12800 - 3, 12800 - 2:
-        pulled.append(bool(np.any(network.loss(images[:2], [[], []])[0].delta[:, :4])))
-    assert pulled == [True, False]
+        moved.append(bool(np.any(network.loss(images[:2], [[], []])[0].delta[:, :4])))
+    assert moved == [True, False]

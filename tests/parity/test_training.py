@@ -6,15 +6,11 @@ from checks import worst
 from pydarknet.backends.reference import Ops
 from pydarknet.network.network import Network
 from pydarknet.network.parameters import Parameters
+from pydarknet.study.crosscheck.given_inputs import GIVEN_INPUTS, compare_given_inputs
 from pydarknet.study.crosscheck.report import Comparison, Verdict, relative_error
 from pydarknet.study.crosscheck.samples import random_batches
-from pydarknet.study.crosscheck.training import (
-    IN_STEP,
-    CTrainer,
-    compare_in_step,
-    compare_on_their_own,
-    our_parameters,
-)
+from pydarknet.study.crosscheck.trainer import CTrainer, our_parameters
+from pydarknet.study.crosscheck.training import compare_on_their_own
 
 OPTIONS = {
     "plain": {},
@@ -27,39 +23,40 @@ OPTIONS = {
 }
 
 
-def assert_agrees_in_step(case, darknet, iterations):
+def assert_agrees_given_cs_inputs(case, darknet, iterations):
     batches = random_batches(case.architecture, iterations, case.seed)
-    report = Comparison(checks=compare_in_step(case, darknet, batches, 0))
+    report = Comparison(checks=compare_given_inputs(case, darknet, batches, 0))
     assert [check for check in report.checks if check.verdict != Verdict.AGREES] == []
     for column in "output", "delta", "gradient", "rolling", "update":
-        assert worst(report, IN_STEP, column) <= 1e-4
+        assert worst(report, GIVEN_INPUTS, column) <= 1e-4
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_each_layer_fed_cs_input_and_delta_gives_cs_gradients(seed, make_case, darknet):
-    assert_agrees_in_step(make_case(nets.varied_net(seed, for_training=True), seed=seed), darknet, 1)
+    assert_agrees_given_cs_inputs(make_case(nets.varied_net(seed, for_training=True), seed=seed), darknet, 1)
 
 
 @pytest.mark.parametrize("name", OPTIONS)
 def test_a_training_option_acts_as_in_c_at_every_iteration(name, make_case, darknet):
-    assert_agrees_in_step(make_case(nets.residual_net(7, **OPTIONS[name])), darknet, 3)
+    assert_agrees_given_cs_inputs(make_case(nets.residual_net(7, **OPTIONS[name])), darknet, 3)
 
 
-def test_four_iterations_follow_mended_c(make_case, darknet):
+def test_four_iterations_follow_fixed_c(make_case, darknet):
     updates, rolling = [], []
     for seed, options in enumerate(OPTIONS.values()):
         case = make_case(nets.residual_net(seed, **options), seed=seed)
         batches = random_batches(case.architecture, 4, seed)
         first, _, _, fourth, _ = compare_on_their_own(case, darknet, batches, 0)
         assert first.errors["loss"] <= 1e-4
-        assert first.verdict == Verdict.AGREES
+        assert not first.differs
         updates.append(fourth.errors["update"])
         rolling.append(fourth.errors["rolling"])
-    assert np.median(updates) <= 2e-3
-    assert np.median(rolling) <= 2e-3
+    assert np.median(updates) <= 1e-4
+    assert max(updates) <= 1e-2  # in some nets a value near 0 takes the other slope
+    assert max(rolling) <= 1e-4
 
 
-def test_the_mend_changes_a_residual_net_and_no_other(make_case, darknet):
+def test_the_fix_changes_a_residual_net_and_no_other(make_case, darknet):
     def lost(cfg):
         case = make_case(cfg)
         return compare_on_their_own(case, darknet, random_batches(case.architecture, 1, 0), 0)[-1].errors[

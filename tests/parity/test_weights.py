@@ -8,7 +8,7 @@ from pydarknet.study.crosscheck.inference import compare_inference, generated_pi
 from pydarknet.study.crosscheck.pictures import DETECTIONS
 from pydarknet.study.crosscheck.report import Comparison, Verdict
 from pydarknet.study.crosscheck.samples import random_batches
-from pydarknet.study.crosscheck.training import CTrainer
+from pydarknet.study.crosscheck.trainer import CTrainer
 from pydarknet.training.step import commit_step
 
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from pydarknet.loss.report import IGNORED, PROMOTED
+from pydarknet.study.crosscheck.given_inputs import LOSSES, compare_given_inputs
 from pydarknet.study.crosscheck.samples import random_truths
-from pydarknet.study.crosscheck.training import LOSSES, compare_in_step
 
 W, H = 13, 10
 RANDOM = np.random.default_rng(0)
@@ -43,7 +43,7 @@ def batch(mask, truths):
 @pytest.mark.parametrize("name", CASES)
 def test_output_delta_cost_and_figures_are_within_1e_5_of_c(name, mask, make_case, darknet):
     truths, options = CASES[name]
-    checks = compare_in_step(make_case(bare_yolo(mask, **options)), darknet, [batch(mask, truths)], 0)
+    checks = compare_given_inputs(make_case(bare_yolo(mask, **options)), darknet, [batch(mask, truths)], 0)
     (errors,) = (check.errors for check in checks if check.table == LOSSES)
     assert list(errors) == ["output", "delta", "cost", "figures"]
     assert max(errors.values()) <= 1e-5

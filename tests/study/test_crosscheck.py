@@ -16,8 +16,9 @@ from PIL import ExifTags, Image
 
 from pydarknet.backends.reference import Ops
 from pydarknet.cli import main
+from pydarknet.detection import inputs
 from pydarknet.formats.data import read_data
-from pydarknet.study.crosscheck import builds, run
+from pydarknet.study.crosscheck import builds, case, pictures, run
 from pydarknet.study.crosscheck.header import read_header
 
 SAMPLES = Path("/usr/share/darknet/data")
@@ -86,7 +87,7 @@ def test_a_planted_fault_is_blamed_on_its_layer_alone(with_c, monkeypatch):
     status, text = with_c("-json", "r.json")
     report = json.loads(Path("r.json").read_text())
     assert status == 1
-    assert "The first to depart is layer 15 conv 7 1 x 1 / 1" in text
+    assert "The first to differ is layer 15 conv 7 1 x 1 / 1" in text
     assert report["first_departure"]["errors"]["alone"] == pytest.approx(1e-3, rel=0.01)
     assert [check["layer"] for check in report["checks"] if check["errors"].get("alone", 0) > 1e-4] == [15]
 
@@ -143,7 +144,7 @@ def test_debians_pictures_pass_at_608(name, with_c):
     assert row("letterboxing")["verdict"] == "ok"
 
 
-def test_a_fault_in_resizing_is_not_taken_for_the_black_row(with_c, monkeypatch):
+def test_a_fault_in_resizing_is_found(with_c, monkeypatch):
     monkeypatch.setattr("pydarknet.data.images._corner_to_corner", lambda _, n: np.arange(n, dtype="f4"))
     Path("net.cfg").write_text(nets.net(608, 608) + nets.conv(3, 3, stride=32))
     status, text = with_c(SAMPLES / "horses.jpg")
@@ -173,7 +174,7 @@ def test_a_line_that_c_misreads_is_reported_in_cs_words(with_c):
     assert "going with ReLU" in text
 
 
-def test_cs_strided_1x1_convolution_departs_with_the_reason(with_c):
+def test_cs_strided_1x1_convolution_differs_with_the_reason(with_c):
     Path("net.cfg").write_text(nets.net(8, 6) + nets.conv(3, 3) + nets.conv(5, 1, stride=2))
     status, text = with_c()
     assert status == 1
@@ -282,10 +283,10 @@ def test_another_port_finds_its_first_wrong_layer(command, dumped):
     np.savez("port.npz", **port, layer_3=1.001 * dumped["layer_3"])
     status, text = command("-against", "port.npz")
     assert status == 1
-    assert "The first to depart is layer 3 conv" in text
+    assert "The first to differ is layer 3 conv" in text
 
 
-def test_nan_departs_and_is_null_in_json(command, dumped):
+def test_nan_differs_and_is_null_in_json(command, dumped):
     np.savez("port.npz", input=dumped["input"], layer_0=np.nan * dumped["layer_0"])
     assert command("-against", "port.npz", "-json", "r.json")[0] == 1
     assert json.loads(Path("r.json").read_text())["first_departure"]["errors"]["alone"] is None
@@ -334,3 +335,119 @@ def test_in_ci_a_skip_for_want_of_c_is_a_failure(tmp_path):
         [sys.executable, "-m", "pytest"], cwd=tmp_path, env=env, capture_output=True, text=True
     )
     assert "1 failed, 1 skipped" in done.stdout
+
+
+# What is excused, and what is not
+
+LONG_SUMS = (
+    nets.net(640, 640, batch=2, subdivisions=1)
+    + nets.conv(4, 1)
+    + nets.section("maxpool", size=1, stride=32)
+    + nets.head((0,))
+)
+
+
+def verdicts(table):
+    checks = json.loads(Path("r.json").read_text())["checks"]
+    return [check["verdict"] for check in checks if check["table"] == table]
+
+
+def test_cs_long_sums_are_excused_once_they_are_shown_to_be_the_cause(with_c):
+    Path("net.cfg").write_text(LONG_SUMS)
+    status, text = with_c("-train", 1, "-json", "r.json")
+    assert status == 0, text
+    assert verdicts("Training in step") == ["known", "ok", "ok", "ok"]
+    assert "against float64" in text
+
+
+@pytest.mark.parametrize(
+    "is_victim",
+    [lambda conv, *_: conv.filters == 4, lambda conv, x, *_: x.shape[1] == 640 and x.dtype == np.float32],
+    ids=["a wrong formula, in float64 too", "wrong only on large maps"],
+)
+def test_a_small_fault_is_not_taken_for_cs_long_sums(is_victim, with_c, monkeypatch):
+    Path("net.cfg").write_text(LONG_SUMS)
+    plant(monkeypatch, "conv_gradient", is_victim)
+    assert with_c("-train", 1, "-json", "r.json")[0] == 1
+    assert verdicts("Training in step")[0] == "DEPARTS"
+
+
+def test_a_first_update_that_is_one_percent_off_fails(with_c, monkeypatch):
+    """The layers are all right, so only training on their own can show it."""
+    monkeypatch.setattr("pydarknet.training.step.learning_rate", lambda *_: 1.01e-4)
+    status, text = with_c("-train", 1)
+    assert status == 1
+    assert "is iteration 1, under Training on their own" in text
+
+
+def test_another_slope_near_zero_is_excused_once_c_has_taken_it_too(with_c, monkeypatch):
+    """Rounding seldom does this in a small net, so one filter gives 0 in C and 1e-12 here."""
+    Path("net.cfg").write_text(nets.net(8, 8) + nets.conv(4, batch_normalize=0) + nets.head((0,)))
+    lively = case.lively_parameters
+
+    def with_a_silent_filter(*arguments):
+        parameters = lively(*arguments)
+        parameters[0]["weights"][0] = parameters[0]["biases"][0] = 0
+        return parameters
+
+    def nudged(self, conv, x, filters, biases, activation, residual, out, right=Ops.conv_forward):
+        right(self, conv, x, filters, biases, activation, residual, out)
+        out[out == 0] = 1e-12
+
+    monkeypatch.setattr(case, "lively_parameters", with_a_silent_filter)
+    monkeypatch.setattr(Ops, "conv_forward", nudged)
+    status, text = with_c("-train", 1, "-json", "r.json")
+    assert status == 0, text
+    assert row("iteration 1")["verdict"] == "known"
+    assert row("iteration 1")["errors"]["update"] > 0.01
+
+
+@pytest.mark.parametrize("picture", [(), (SAMPLES / "dog.jpg",)], ids=["png", "jpeg"])
+def test_a_fault_that_only_whole_detection_has_fails(picture, with_c, monkeypatch):
+    def shifted(*arguments, right=pictures.find_objects):
+        found = right(*arguments)
+        return found._replace(boxes=found.boxes + 0.003)
+
+    monkeypatch.setattr(pictures, "find_objects", shifted)
+    status, text = with_c(*picture)
+    assert status == 1
+    assert "under Detections" in text
+
+
+@pytest.mark.parametrize("orientation", [1, 3])
+def test_wrong_pixels_are_not_taken_for_another_decoder_or_for_exif(orientation, with_c, monkeypatch):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    with Image.open(SAMPLES / "eagle.jpg") as image:
+        image.save("eagle.jpg", exif=exif)
+    assert with_c("eagle.jpg")[0] == 0
+    right = inputs.read_image
+    monkeypatch.setattr(inputs, "read_image", lambda *arguments: np.maximum(right(*arguments), 2) - 2)
+    status, text = with_c("eagle.jpg")
+    assert status == 1
+    assert "decoding, under Preprocessing" in text
+
+
+def test_a_right_port_in_another_dialect_is_told_the_dialect(with_c):
+    assert with_c("-dump", "ours.npz")[0] == 0
+    np.savez("port.npz", **{key: array for key, array in np.load("ours.npz").items() if key != "dialect"})
+    status, text = with_c("-against", "port.npz")
+    assert status == 1
+    assert "add -dialect pjreddie-cpu" in text
+    assert with_c("-against", "port.npz", "-dialect", "pjreddie-cpu")[0] == 0
+
+
+def test_the_summary_lists_every_layer_that_differs_alone(command, dumped):
+    np.savez("port.npz", **dumped | {key: 1.001 * dumped[key] for key in ("layer_13", "layer_20")})
+    text = command("-against", "port.npz")[1]
+    assert "own inputs: 13, 20." in text
+    assert "-dialect" not in text
+
+
+@pytest.mark.parametrize("flag", ["-json", "-dump", "-save_weights"])
+def test_an_output_replaces_only_its_own_earlier_result(flag, with_c):
+    assert [with_c(flag, "out")[0] for _ in range(2)] == [0, 0]
+    Path("out").write_text("my notes")
+    status, text = with_c(flag, "out")
+    assert (status, Path("out").read_text()) == (1, "my notes")
+    assert f"give {flag} another name" in text

@@ -18,7 +18,7 @@ PARTIAL_FILE_KEYS = ("dontload", "dontloadscales", "dontsave")
 
 
 class Case:
-    """It takes the architecture over, and changes it so that nothing is left to either side's chance.
+    """It modifies the architecture, so that neither side draws random numbers.
 
     Dropout is switched off. Layers that `weights` does not fill get random parameters, and both
     sides then load a whole file, written in `folder`.
@@ -73,7 +73,7 @@ class Case:
         return Network(self.architecture, self.device_parameters, keep=keep)
 
     def load_in(self, darknet: Darknet, training: bool = False) -> None:
-        """C parses the user's own lines, but for the settings above and for plain line ends."""
+        """C parses the user's own lines, with only the size, batch, dropout and line ends changed."""
         net = self.architecture.settings
         batch, subdivisions = (net.batch, net.subdivisions) if training else (1, 1)
         changes = {

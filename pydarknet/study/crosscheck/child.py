@@ -1,12 +1,13 @@
 """A C darknet in a child process."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from multiprocessing import Pipe
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -29,7 +30,7 @@ class Darknet:
 
     def __init__(self, library: Path | None = None, header: Path | None = None) -> None:
         self.library = find_library(library)
-        self._folder = TemporaryDirectory(prefix="pydarknet-")  # C leaves files such as bad.list about
+        self._folder = TemporaryDirectory(prefix="pydarknet-")  # C writes files such as bad.list
         self._log, self._read_upto = Path(self._folder.name, "output"), 0
         self._start()
         self.c = cast("Library", _Remote(self._call))
@@ -49,8 +50,8 @@ class Darknet:
 
     def close(self) -> None:
         self.process.kill()
-        self.process.wait()
-        self._connection.close()
+        with suppress(OSError), self.process:  # closes the pipes, and waits
+            pass
         self._folder.cleanup()
 
     def printed(self) -> list[str]:
@@ -62,15 +63,13 @@ class Darknet:
         return text.decode(errors="replace").splitlines()
 
     def _start(self) -> None:
-        self._connection, theirs = Pipe()
         search_path = os.pathsep.join(str(Path(folder).resolve()) for folder in sys.path)
-        with theirs, self._log.open("wb") as log:
+        with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", f"{__package__}.library", str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,  # the fork waits for a key after an error
-                stdout=log,
+                [sys.executable, "-m", f"{__package__}.library"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
                 stderr=log,
-                pass_fds=[theirs.fileno()],
                 cwd=self._folder.name,
                 env=os.environ | {"PYTHONPATH": search_path},
             )
@@ -90,10 +89,12 @@ class Darknet:
         self.printed()
 
     def _call(self, method: str, *arguments: Any) -> Any:
+        assert self.process.stdin and self.process.stdout
         try:
-            self._connection.send((method, arguments))
-            answer = self._connection.recv()
-        except (EOFError, OSError):
+            pickle.dump((method, arguments), self.process.stdin)
+            self.process.stdin.flush()
+            answer = pickle.load(self.process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
             status = self.process.wait()
             how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
             lines = [f"  {line}" for line in self.printed()[-LAST_LINES:]]

@@ -59,7 +59,7 @@ class FedPlanner(Planner):
 
 
 class FedNetwork(Network):
-    """After any of the `feed` methods, `layers[i].output` is layer i's answer to the inputs given."""
+    """After any of the `feed` methods, `layers[i].output` is computed from the inputs given."""
 
     planner: FedPlanner
 
@@ -74,7 +74,7 @@ class FedNetwork(Network):
     def feed_loss(
         self, images: np.ndarray, truths: Sequence[np.ndarray], outputs: Arrays
     ) -> dict[int, tuple[np.ndarray, Stats]]:
-        """A subdivision's forward pass. Returns each head's delta and figures."""
+        """A subdivision's forward pass. Returns each head's delta and statistics."""
         self.planner.outputs, self.planner.deltas = outputs, {}
         losses = zip(self.heads, self.loss(images, truths), strict=True)
         return {head.index: (loss.delta, loss.stats) for head, loss in losses}

@@ -1,4 +1,4 @@
-"""Compare one picture's whole way through C and through pydarknet."""
+"""Compare detection on one picture, from its file to its boxes."""
 
 from pathlib import Path
 
@@ -48,8 +48,8 @@ def compare_inference(
         checks += [decoding, compare_resizing(case, decoded, images[0], letterbox)]
         if case.heads:
             theirs = PreparedImage(decoded.transpose(1, 2, 0), images, letterbox)
-            checks += compare_detections(case, darknet, ours, theirs, outputs, thresh)
+            checks += compare_detections(case, darknet, ours, theirs, outputs, thresh, decoding)
 
-    if complaints and (first := next((check for check in checks if check.departs), None)):
+    if complaints and (first := next((check for check in checks if check.differs), None)):
         first.note = "; ".join(filter(None, [first.note, f"C said of the cfg: {complaints[0]}"]))
     return checks, images

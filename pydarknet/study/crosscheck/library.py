@@ -1,9 +1,9 @@
 """The C side. `child.py` runs this module as a process of its own, since C exits or crashes on bad input."""
 
 import ctypes
-import sys
+import os
+import pickle
 from collections.abc import Mapping, Sequence
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from pydarknet.study.crosscheck.header import read_header
 
 Arrays = dict[int, np.ndarray]  # flat, by layer
 
-# Two convolutions of unlike sizes. Read through the wrong header, these numbers do not come back.
+# Two convolutions of different sizes. Read through the wrong header, these numbers do not come back.
 PROBE = "[net]\nbatch=1\nwidth=7\nheight=5\nchannels=2\n[conv]\nfilters=3\n[conv]\nfilters=11\n"
 UNDECLARED = """
 image load_image(char *, int, int, int);
@@ -140,17 +140,25 @@ class Library:
     def deltas(self, layers: Sequence[int]) -> Arrays:
         return {index: self._tensor(self._layers[index], "delta") for index in layers}
 
+    def take_branches_of(self, outputs: Arrays) -> None:
+        """After `forward`, make the backward pass take the slopes and the maxima that these outputs give."""
+        for index, output in outputs.items():
+            self._write(self._layers[index], "output", output.reshape(-1))
+        for index, l in enumerate(self._layers):
+            if index and l.type == self.c.MAXPOOL:
+                self._run_layer(index, "forward")
+
     def backward_as_shipped(self) -> None:
         self.c.backward_network(self.net)
 
-    def backward_mended(self, sources: Sequence[Sequence[int]]) -> None:
+    def backward_fixed(self, sources: Sequence[Sequence[int]]) -> None:
         for index in self._trained():
             self._backward_layer(index, sources[index])
 
     def backward_traced(
-        self, sources: Sequence[Sequence[int]], other_outputs: Mapping[int, np.ndarray]
+        self, sources: Sequence[Sequence[int]], other_outputs: Mapping[int, Sequence[np.ndarray]]
     ) -> tuple[Arrays, dict[int, Arrays]]:
-        """Mended too. Returns the delta that each layer received, and what it sent to each source.
+        """As `backward_fixed`. Returns the delta that each layer received, and what it sent to each source.
 
         Where rounding has put a value of `other_outputs` on the other side of an activation's
         kink, either slope is right. Such a value's delta is zeroed.
@@ -159,9 +167,8 @@ class Library:
         for index in self._trained():
             l = self._layers[index]
             received[index] = self._tensor(l, "delta")
-            if index in other_outputs:
-                outputs = self._tensor(l, "output"), other_outputs[index]
-                slopes = [self._slopes(l.activation, output) for output in outputs]
+            for other in other_outputs.get(index, ()):
+                slopes = [self._slopes(l.activation, output) for output in (self._tensor(l, "output"), other)]
                 received[index][np.abs(slopes[0] - slopes[1]) > 0.01] = 0
                 self._write(l, "delta", received[index])
             sent[index] = self._backward_layer(index, sources[index])
@@ -179,18 +186,14 @@ class Library:
         return range(self.net.n - 1, max(stops, default=-1), -1)
 
     def _backward_layer(self, index: int, sources: Sequence[int]) -> Arrays:
-        """The mend: run the layer on cleared deltas, then add back what they held."""
-        l, state, suffix = self._layers[index], self.ffi.new("network *", self.net[0]), self.build.suffix
-        state.index = index
-        if index:
-            for ours, theirs in ("input", "output"), ("delta", "delta"):
-                setattr(state, ours + suffix, getattr(self._layers[index - 1], theirs + suffix))
+        """C overwrites some deltas, so run the layer on cleared ones and then add back what they held."""
+        l = self._layers[index]
         targets = {source: self._layers[source] for source in sources if source >= 0}
         apart = {source: t for source, t in targets.items() if t.delta != l.delta}  # dropout shares its delta
         held = {source: self._tensor(target, "delta") for source, target in apart.items()}
         for source, target in apart.items():
             self._write(target, "delta", np.zeros_like(held[source]))
-        self.ffi.cast("void (*)(layer, network)", getattr(l, "backward" + suffix))(l, state[0])
+        self._run_layer(index, "backward")
         if l.type == self.c.REGION and not self.build.gpu:
             self._write(targets[sources[0]], "delta", self._region_backward(l))
         sent = {source: self._tensor(target, "delta") for source, target in targets.items()}
@@ -198,8 +201,16 @@ class Library:
             self._write(target, "delta", held[source] + sent[source])
         return sent
 
+    def _run_layer(self, index: int, direction: str) -> None:
+        l, state, suffix = self._layers[index], self.ffi.new("network *", self.net[0]), self.build.suffix
+        state.index = index
+        if index:
+            for ours, theirs in ("input", "output"), ("delta", "delta"):
+                setattr(state, ours + suffix, getattr(self._layers[index - 1], theirs + suffix))
+        self.ffi.cast("void (*)(layer, network)", getattr(l, direction + suffix))(l, state[0])
+
     def _region_backward(self, l: Any) -> np.ndarray:
-        """A second mend. The CPU build's [region] sends nothing back; the GPU's does this."""
+        """The CPU build's [region] sends nothing back; the GPU's does this."""
         slopes = self._slopes(self.c.LOGISTIC, self._tensor(l, "output")).reshape(
             l.batch * l.n, -1, l.h * l.w
         )
@@ -241,19 +252,21 @@ class Library:
         return pixels.reshape(image.c, image.h, image.w)
 
 
-def serve(connection: Connection) -> None:
-    """Answer each (method, arguments) with its result, or with the DarknetError that it raised."""
+def serve() -> None:
+    """Answer each pickled (method, arguments) on stdin with its result or its DarknetError."""
     library = Library()
-    while True:
-        try:
-            method, arguments = connection.recv()
-        except EOFError:
-            return
-        try:
-            connection.send(getattr(library, method)(*arguments))
-        except DarknetError as error:
-            connection.send(error)
+    with os.fdopen(os.dup(0), "rb") as requests, os.fdopen(os.dup(1), "wb") as answers:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # the fork waits for a key after an error
+        os.dup2(2, 1)  # what C prints goes to the log
+        while requests.peek(1):
+            method, arguments = pickle.load(requests)
+            try:
+                answer = getattr(library, method)(*arguments)
+            except DarknetError as error:
+                answer = error
+            pickle.dump(answer, answers)
+            answers.flush()
 
 
 if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])))
+    serve()

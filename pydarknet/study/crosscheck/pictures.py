@@ -5,9 +5,8 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image, ImageOps
 
-from pydarknet.data.images import letterbox_size
 from pydarknet.detection.find import Detections, find_objects, objects_in
 from pydarknet.detection.inputs import PreparedImage, prepare
 from pydarknet.detection.nms import NMS_THRESH
@@ -19,7 +18,7 @@ from pydarknet.study.crosscheck.report import TOLERANCE, Check, Verdict, relativ
 
 PREPROCESSING, DETECTIONS = "Preprocessing", "Detections"
 DECODER_TOLERANCE = 0.03  # JPEG decoders differ in rounding, and in how they enlarge the colour planes
-BLACK = 0.01
+BOX_TOLERANCE = 1e-3  # after a whole pass. It bounds the worst box, where TOLERANCE bounds a tensor's norm
 RANKS = slice(100, 200)  # without a threshold, one is put among the candidates of these ranks
 NO_NMS = 2.0  # no overlap is above this
 SAME_OBJECT = 0.02  # two detections of a class are one object if they differ by less than this
@@ -33,47 +32,43 @@ def compare_decoding(case: Case, darknet: Darknet, path: Path, ours: np.ndarray)
     if theirs is None:
         note = "this build cannot read grey pictures, so it is given our pixels"
         return Check(PREPROCESSING, "decoding", {}, Verdict.KNOWN, note), planes
-    error = relative_error(planes, theirs) if planes.shape == theirs.shape else math.inf
-    check = Check.within(PREPROCESSING, "decoding", {"error": error}, TOLERANCE)
-    if check.departs and (cause := _why_decoders_differ(path, error, len(planes))):
+    check = Check.within(PREPROCESSING, "decoding", {"error": _pixel_error(planes, theirs)}, TOLERANCE)
+    if check.differs and (cause := _why_decoders_differ(path, planes, theirs)):
         check.verdict, check.note = Verdict.KNOWN, cause
     return check, theirs
 
 
-def _why_decoders_differ(path: Path, error: float, channels: int) -> str | None:
+def _pixel_error(ours: np.ndarray, theirs: np.ndarray) -> float:
+    return relative_error(ours, theirs) if ours.shape == theirs.shape else math.inf
+
+
+def _why_decoders_differ(path: Path, ours: np.ndarray, theirs: np.ndarray) -> str | None:
+    """Our pixels must equal Pillow's. C's must be near them, before or after the EXIF rotation."""
     try:
         with Image.open(path) as image:
-            kind, mode, turn = image.format, image.mode, image.getexif().get(ExifTags.Base.Orientation, 1)
-    except UnidentifiedImageError:
+            is_jpeg, was_grey = image.format in ("JPEG", "MPO"), image.mode == "L"
+            mode = "L" if len(ours) == 1 else "RGB"
+            image.draft(mode, None)  # a JPEG's grey is its Y plane
+            stored, upright = (
+                np.atleast_3d(np.array(each.convert(mode))).transpose(2, 0, 1) / np.float32(255)
+                for each in (image, ImageOps.exif_transpose(image))
+            )
+    except OSError:
         return None
-    if error > DECODER_TOLERANCE:
-        return "C ignores the EXIF orientation" if turn != 1 else None
-    if kind in ("JPEG", "MPO"):
-        return "C has another JPEG decoder"
-    return "C rounds in another way as it makes grey" if channels == 1 and mode != "L" else None
+    if ours.shape != upright.shape or np.abs(ours - upright).max() > 1.5 / 255:
+        return None
+    limit = DECODER_TOLERANCE if is_jpeg or (mode == "L" and not was_grey) else TOLERANCE
+    if _pixel_error(ours, theirs) <= limit:
+        return "C has another JPEG decoder" if is_jpeg else "C rounds in another way as it makes grey"
+    is_turned = not np.array_equal(stored, upright)
+    return "C ignores the EXIF orientation" if is_turned and _pixel_error(stored, theirs) <= limit else None
 
 
 def compare_resizing(case: Case, decoded: np.ndarray, theirs: np.ndarray, letterbox: bool) -> Check:
     """Both sides start from C's pixels."""
-    net = case.architecture.settings
-    ours = prepare(decoded.transpose(1, 2, 0), net, letterbox).input[0]
+    ours = prepare(decoded.transpose(1, 2, 0), case.architecture.settings, letterbox).input[0]
     subject = "letterboxing" if letterbox else "stretching"
-    check = Check.within(PREPROCESSING, subject, {"error": relative_error(ours, theirs)}, TOLERANCE)
-
-    w, h = net.width, net.height
-    if letterbox:
-        w, h = letterbox_size(decoded.shape[2], decoded.shape[1], w, h)
-    left, top = (net.width - w) // 2, (net.height - h) // 2
-    last_row = np.s_[:, top + h - 1, left : left + w]
-    ours[last_row] = theirs[last_row]
-    if (
-        check.departs
-        and theirs[last_row].max() < BLACK
-        and (rest := relative_error(ours, theirs)) <= TOLERANCE
-    ):
-        check.verdict = Verdict.KNOWN
-        check.note = f"C blackens the picture's last row; the other rows differ by {rest:.1e}"
-    return check
+    return Check.within(PREPROCESSING, subject, {"error": relative_error(ours, theirs)}, TOLERANCE)
 
 
 def compare_detections(
@@ -83,30 +78,48 @@ def compare_detections(
     theirs: PreparedImage,
     outputs: Arrays,
     thresh: float | None,
+    decoding: Check,
 ) -> list[Check]:
-    """From C's heads, which tests box decoding and NMS alone; then all the way from the file."""
+    """From C's heads, which tests box decoding and NMS alone; then from the same pixels."""
     network, shapes = case.inference_network(), case.shapes()
     heads = [outputs[head.index].reshape(1, *shapes[head.index]) for head in case.heads]
     if thresh is None:
         thresh = _widest_gap(_scores(case, heads))
     height, width = theirs.image.shape[:2]
     wanted = darknet.c.detect(width, height, thresh, NMS_THRESH, theirs.letterbox)
+    lower = thresh * (1 - BOX_TOLERANCE)
 
     found = _rows(objects_in(network, heads, theirs, thresh))
-    alone, strays = _compare("from C's heads", found, wanted, thresh, TOLERANCE)
-    if alone.departs:
+    alone, unmatched = _compare("from C's heads", found, wanted, thresh, TOLERANCE)
+    if alone.differs:
         candidates = darknet.c.detect(width, height, thresh, NO_NMS, theirs.letterbox)
-        if _only_ties_differ(strays, found, candidates):
+        if _only_ties_differ(unmatched, found, candidates):
             alone.verdict = Verdict.KNOWN
             alone.note += "; of boxes with equal scores, NMS may keep either"
 
-    whole, _ = _compare(
+    same_pixels = decoding.verdict == Verdict.AGREES
+    prepared = ours if same_pixels else prepare(theirs.image, network.settings, theirs.letterbox)
+    found = _rows(find_objects(network, prepared, thresh))
+    whole, unmatched = _compare(
+        "from the file" if same_pixels else "from C's pixels", found, wanted, thresh, BOX_TOLERANCE
+    )
+    if len(unmatched) and not alone.differs:
+        our_candidates = _rows(find_objects(network, prepared, lower, NO_NMS))
+        candidates = darknet.c.detect(width, height, lower, NO_NMS, theirs.letterbox)
+        pairs = (our_candidates, candidates), (candidates, our_candidates)
+        if all(_are_among(some[some[:, 1] > thresh], others, BOX_TOLERANCE) for some, others in pairs):
+            whole.verdict = Verdict.KNOWN
+            whole.note += "; all boxes agree before NMS, so rounding decided which were kept"
+    if same_pixels:
+        return [alone, whole]
+
+    from_file, _ = _compare(
         "from the file", _rows(find_objects(network, ours, thresh)), wanted, thresh, SAME_OBJECT
     )
-    if whole.departs:
-        whole.verdict = Verdict.MEASURED  # it only inherits what the rows above show
-        whole.note += f"; the inputs differ by {relative_error(ours.input, theirs.input):.1e}"
-    return [alone, whole]
+    if from_file.differs:
+        from_file.verdict = Verdict.MEASURED
+        from_file.note += f"; the inputs differ by {relative_error(ours.input, theirs.input):.1e}"
+    return [alone, whole, from_file]
 
 
 def _scores(case: Case, outputs: list[np.ndarray]) -> np.ndarray:
@@ -139,32 +152,36 @@ def _compare(
     subject: str, ours: np.ndarray, theirs: np.ndarray, thresh: float, reach: float
 ) -> tuple[Check, np.ndarray]:
     """Pair off the detections that are within reach of each other. Also returns those left over."""
-    free, strays, worst = np.ones(len(ours), bool), [], 0.0
+    free, unmatched, worst = np.ones(len(ours), bool), [], 0.0
     for row in theirs:
         gaps = np.where(free, _gaps(ours, row), math.inf)
         if gaps.min(initial=math.inf) <= reach:
             free[gaps.argmin()], worst = False, max(worst, float(gaps.min()))
         else:
-            strays.append(row)
-    strays += list(ours[free])
+            unmatched.append(row)
+    unmatched += list(ours[free])
 
-    check = Check.within(DETECTIONS, subject, {"error": worst}, TOLERANCE)
+    check = Check.within(DETECTIONS, subject, {"error": worst}, min(reach, BOX_TOLERANCE))
     check.note = f"{len(ours)} here and {len(theirs)} in C above {thresh:.3g}"
-    if strays:
-        check.verdict = Verdict.DEPARTS
-        check.note += f", {len(strays)} with no partner"
-    return check, np.reshape(strays, (-1, 6))
+    if unmatched:
+        check.verdict = Verdict.DIFFERS
+        check.note += f", {len(unmatched)} unmatched"
+    return check, np.reshape(unmatched, (-1, 6))
 
 
-def _only_ties_differ(strays: np.ndarray, ours: np.ndarray, candidates: np.ndarray) -> bool:
-    """Whether ours are all among C's candidates, and in each class the best stray has a tied score.
+def _are_among(rows: np.ndarray, others: np.ndarray, limit: float) -> bool:
+    return all(_gaps(others, row).min(initial=math.inf) <= limit for row in rows)
 
-    A letterbox's grey bars give such ties. Strays with lower scores may follow from the first.
+
+def _only_ties_differ(unmatched: np.ndarray, ours: np.ndarray, candidates: np.ndarray) -> bool:
+    """Whether ours are all among C's candidates, and in each class the best unmatched box is tied.
+
+    A letterbox's grey bars give such ties. Unmatched boxes with lower scores may follow from the first.
     """
-    if any(_gaps(candidates, row).min(initial=math.inf) > TOLERANCE for row in ours):
+    if not _are_among(ours, candidates, TOLERANCE):
         return False
-    for kind in np.unique(strays[:, 0]):
-        best, scores = strays[strays[:, 0] == kind, 1].max(), candidates[candidates[:, 0] == kind, 1]
+    for kind in np.unique(unmatched[:, 0]):
+        best, scores = unmatched[unmatched[:, 0] == kind, 1].max(), candidates[candidates[:, 0] == kind, 1]
         if np.isclose(scores, best, rtol=1e-6, atol=0).sum() < 2:
             return False
     return True

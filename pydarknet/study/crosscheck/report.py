@@ -16,9 +16,9 @@ LOSS_TOLERANCE = 1e-5  # of a head that is given the same logits
 
 class Verdict(StrEnum):
     AGREES = "ok"
-    KNOWN = "known"  # a difference whose cause is understood. It is no failure
+    KNOWN = "known"  # a difference whose cause has been shown. It is no failure
     MEASURED = "measured"  # a figure with no limit
-    DEPARTS = "DEPARTS"
+    DIFFERS = "DEPARTS"
 
 
 def relative_error(ours: Any, theirs: Any, floor: float = 0.0) -> float:
@@ -46,37 +46,43 @@ class Check:
 
     @classmethod
     def within(cls, table: str, subject: str | Layer, errors: dict[str, float], limit: float) -> Self:
-        verdict = Verdict.AGREES if all(error <= limit for error in errors.values()) else Verdict.DEPARTS
+        verdict = Verdict.AGREES if all(error <= limit for error in errors.values()) else Verdict.DIFFERS
         if isinstance(subject, str):
             return cls(table, subject, errors, verdict)
         name = f"{subject.index:3} {subject.name} {subject.details()}".rstrip()
         return cls(table, name, errors, verdict, layer=subject.index)
 
     @property
-    def departs(self) -> bool:
-        return self.verdict == Verdict.DEPARTS
+    def differs(self) -> bool:
+        return self.verdict == Verdict.DIFFERS
 
 
 @dataclass
 class Comparison:
     setup: dict[str, str] = field(default_factory=dict)  # what was compared with what
     checks: list[Check] = field(default_factory=list)
+    hint: str = ""  # what would make the two sides agree
 
     @property
-    def first_departure(self) -> Check | None:
-        return next((check for check in self.checks if check.departs), None)
+    def first_difference(self) -> Check | None:
+        return next((check for check in self.checks if check.differs), None)
+
+    @property
+    def layers_that_differ_alone(self) -> list[int | None]:
+        return [check.layer for check in self.checks if check.errors.get("alone", 0) > TOLERANCE]
 
     @property
     def agrees(self) -> bool:
-        return bool(self.checks) and self.first_departure is None
+        return bool(self.checks) and self.first_difference is None
 
     def to_json(self) -> dict[str, Any]:
-        first = self.first_departure
+        first = self.first_difference
         return {
             "format_version": FORMAT_VERSION,
             "setup": self.setup,
             "agrees": self.agrees,
             "first_departure": first and _to_json(first),
+            "hint": self.hint,
             "checks": [_to_json(check) for check in self.checks],
         }
 

@@ -1,25 +1,28 @@
 """The whole of the `crosscheck` command, but for printing."""
 
+import filecmp
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from pydarknet.backends import open_backend
 from pydarknet.data.loader import Loader
 from pydarknet.detection.inputs import prepare
+from pydarknet.devices import open_device
+from pydarknet.dialect import DIALECTS
 from pydarknet.errors import DarknetError, DataError, log
 from pydarknet.formats.data import read_data
 from pydarknet.formats.files import find_file
-from pydarknet.formats.writing import atomic_write
+from pydarknet.formats.writing import atomic_write, check_outputs
 from pydarknet.network.architecture import Architecture
 from pydarknet.study.crosscheck import training
 from pydarknet.study.crosscheck.builds import LibraryMissing
 from pydarknet.study.crosscheck.case import Case
 from pydarknet.study.crosscheck.child import Darknet
-from pydarknet.study.crosscheck.dumps import compare_dump, dump_input, read_dump, write_dump
+from pydarknet.study.crosscheck.dumps import Dump, compare_dump, dump_input, read_dump, write_dump
 from pydarknet.study.crosscheck.forward import our_outputs
 from pydarknet.study.crosscheck.inference import compare_inference, generated_picture
 from pydarknet.study.crosscheck.report import Comparison
@@ -80,7 +83,21 @@ def _against_file(request: Request, path: Path, folder: Path) -> Comparison:
     report.setup["input"] = f"{request.image or 'from the file'}, {images.shape[3]} x {images.shape[2]}"
     report.checks += compare_dump(case, dump, images)
     _write_files(request, case, images)
+    if not report.agrees:
+        report.hint = _dialect_hint(case, dump, images)
     return report
+
+
+def _dialect_hint(case: Case, dump: Dump, images: np.ndarray) -> str:
+    """Names the first other dialect in which the same weights agree with the file."""
+    for name in DIALECTS:
+        if name != case.architecture.dialect.name:
+            with suppress(DarknetError):  # this dialect does not take the cfg
+                other = Case(Architecture(case.architecture.path, name), case.weights, case.ops, case.folder)
+                other.change(width=images.shape[3], height=images.shape[2])
+                if Comparison(checks=compare_dump(other, dump, images)).agrees:
+                    return f"All agree in the dialect {name}: add -dialect {name}."
+    return ""
 
 
 def _against_c(request: Request, darknet: Darknet, folder: Path) -> Comparison:
@@ -95,7 +112,7 @@ def _against_c(request: Request, darknet: Darknet, folder: Path) -> Comparison:
     report.checks, images = compare_inference(case, darknet, image, request.thresh)
     _write_files(request, case, images)
     if batches and not report.agrees:
-        report.setup["training"] = "not compared, since inference departs"
+        report.setup["training"] = "not compared, since inference differs"
     elif batches:
         start = net.burn_in  # before that, the rate is too small to move a float32
         report.setup["training"] = (
@@ -112,7 +129,12 @@ def _open_case(request: Request, report: Comparison, folder: Path, dialect: str 
     follows = dialect if request.dialect == "auto" else None
     architecture = Architecture(find_file(request.cfg), follows or request.dialect, request.weights)
     case = Case(
-        architecture, request.weights, open_backend(request.device, request.threads), folder, request.seed
+        architecture, request.weights, open_device(request.device, request.threads), folder, request.seed
+    )
+    check_outputs(
+        [request.save_weights],
+        own=lambda path: filecmp.cmp(path, case.weights, shallow=False),
+        remedy="give -save_weights another name",
     )
     net = architecture.settings
     case.change(width=request.width or net.width, height=request.height or net.height)

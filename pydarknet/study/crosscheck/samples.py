@@ -21,14 +21,14 @@ def lively_parameters(architecture: Architecture, seed: int) -> Parameters:
     Here each layer's weights are scaled to the mean square that its input is expected to have.
     """
     parameters, squares = Parameters(architecture, seed), {IMAGE: 1 / 3}
-    bell = np.random.default_rng(0).standard_normal(4096)
+    normal = np.random.default_rng(0).standard_normal(4096)
     for layer in architecture.layers:
         inputs = [squares[index] for index in layer.inputs]
         square = sum(inputs) if isinstance(layer, Shortcut) else max(inputs)
         if layer.parameter_shapes():
             parameters[layer.index].update(_draw(layer, square, np.random.default_rng([seed, layer.index])))
             square = 1.0
-        outputs = activate(getattr(layer, "activation", Activation.LINEAR), math.sqrt(square) * bell)
+        outputs = activate(getattr(layer, "activation", Activation.LINEAR), math.sqrt(square) * normal)
         squares[layer.index] = float(np.mean(outputs**2))
     return parameters
 
@@ -51,9 +51,9 @@ def _draw(layer: Layer, input_square: float, random: np.random.Generator) -> dic
 
 
 def random_image(random: np.random.Generator, channels: int, height: int, width: int) -> np.ndarray:
-    """(C, H, W) in 0..1: blotches for the deep layers to see, under grain for the first ones."""
-    blotches = [cv2.resize(random.random((6, 6), np.float32), (width, height)) for _ in range(channels)]
-    return 0.6 * np.stack(blotches) + 0.4 * random.random((channels, height, width), np.float32)
+    """(C, H, W) in 0..1: smooth blobs for the deep layers, plus noise for the first ones."""
+    blobs = [cv2.resize(random.random((6, 6), np.float32), (width, height)) for _ in range(channels)]
+    return 0.6 * np.stack(blobs) + 0.4 * random.random((channels, height, width), np.float32)
 
 
 def random_truths(random: np.random.Generator, count: int, classes: int) -> np.ndarray:
