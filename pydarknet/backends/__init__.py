@@ -24,7 +24,7 @@ def requested_gpu(device: str, default: int = 0) -> int | None:
     return default if device == "auto" and find_spec("cupy") else None
 
 
-def open_backend(device: str, threads: int | None = None, precision: str = "fp32") -> Ops:
+def open_backend(device: str, threads: int | None = None) -> Ops:
     """`cpu` or `reference`. A GPU has to pass a self-check, so only `pydarknet.devices` opens one."""
     if device == "reference":
         return Ops()

@@ -64,9 +64,6 @@ class Ranks:
         """This rank's backend, to train these parameters."""
         return open_device(f"cuda:{gpus[0]}" if gpus else device, threads, precision, to_train=parameters)
 
-    def place(self, device, gpus, threads):  # type: ignore[no-untyped-def]
-        return f"cuda:{gpus[0]}" if gpus else device, threads
-
     def gather(self, value: T) -> list[T]:
         """Every rank's value, in their order."""
         return [value]

@@ -1,10 +1,12 @@
 """pydarknet's command line, on a machine whose two "GPUs" are the stand-in of devices.py."""
 
 import sys
+from pathlib import Path
 
 from backends.cuda.devices import HostDevice
 
 from pydarknet.backends import cuda
+from pydarknet.backends.cuda import cache
 from pydarknet.cli import main
 
 
@@ -17,4 +19,5 @@ def open_gpu(index, precision):
 
 if __name__ == "__main__":
     cuda.count_gpus, cuda.open_gpu = lambda: 2, open_gpu
+    cache.folder = lambda: Path(__file__).with_name("__pycache__")  # beside the stand-in's kernels
     sys.exit(main(sys.argv[1:]))

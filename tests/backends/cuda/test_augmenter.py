@@ -17,6 +17,7 @@ from pydarknet.data.loader import Loader
 from pydarknet.data.sampler import box_sampler
 from pydarknet.formats.data import read_data
 from pydarknet.formats.weights import read_weights
+from pydarknet.training import batch_norm
 from pydarknet.training.run import open_run
 from pydarknet.training.samples import save_samples
 
@@ -76,7 +77,7 @@ def test_a_whole_run_from_files_ends_with_the_references_weights(cuda, job, monk
         np.array(read_weights(pydarknet.train(DATA, CFG, device=device, seed=1, validate=True))[1])
         for device in ("cuda", "reference")
     )
-    assert len(rendered) == 5 * 4
+    assert len(rendered) == (5 + batch_norm.BATCHES) * 4
     assert np.abs(found - expected).max() < 1e-5 * np.abs(expected).max()
 
 

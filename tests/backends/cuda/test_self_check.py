@@ -192,10 +192,13 @@ def test_if_nothing_agrees_a_named_gpu_is_an_error_and_auto_takes_the_cpu(instal
         ("detect", CFG, "tiny.weights", "IMAGE"),
         ("explain", DATA, CFG, "tiny.weights", "IMAGE"),
         ("speed", CFG),
+        ("crosscheck", CFG),
     ],
-    ids=["train", "map", "detect", "explain", "speed"],
+    ids=["train", "map", "detect", "explain", "speed", "crosscheck"],
 )
-def test_commands_get_no_gpu_that_fails(install, capsys, words):
+def test_commands_get_no_gpu_that_fails(install, capsys, words, request):
+    if "crosscheck" in words:
+        request.getfixturevalue("libdarknet")
     install(Faulty(skipped="each"))
     Parameters(Architecture(Path(CFG))).save("tiny.weights")
     image = str(next(Path("job").rglob("*.jpg")))
