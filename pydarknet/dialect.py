@@ -120,6 +120,8 @@ def choose_dialect(
     dialect, reason = _choose(wanted, sections, version)
     if sections and sections[0].integer("letter_box", 0):
         dialect = replace(dialect, letterbox=True)
+    elif any(section.kind == "detection" for section in sections):  # C's `yolo` commands always stretch
+        dialect = replace(dialect, letterbox=False, crops=True)
     return dialect, reason
 
 

@@ -99,6 +99,8 @@ def test_other_options_cannot_be_set(load, layer, name):
         ("[net]", "mixup=1"),
         ("[net]", "cutmix=1"),
         ("[net]", "loss_scale=128\nadam=1"),
+        ("[convolutional]", "train_only_bn=1"),
+        ("[convolutional]", "assisted_excitation=4000"),
     ],
 )
 def test_a_key_that_only_affects_training_stops_only_training(load, section, lines):

@@ -81,6 +81,7 @@ def run(args: argparse.Namespace) -> None:
     check_outputs([args.json], own=rb'\A\{"format": \d+, "width"', remedy="give -json another name")
     data = read_data(args.data)
     architecture = open_architecture(args.cfg, args.dialect, args.weights, loss=args.loss)
+    architecture.require("detector")
     names = class_names(architecture, data)
     _override_options(architecture, args)
     width, height = args.width or architecture.settings.width, args.height or architecture.settings.height

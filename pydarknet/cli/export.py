@@ -37,7 +37,8 @@ def run(args: argparse.Namespace) -> None:
     with atomic_write(args.out) as file:
         file.write(model.SerializeToString())
 
-    fit = "letterboxed on 0.5" if architecture.dialect.letterbox else "stretched"
+    resize = next(entry.value for entry in model.metadata_props if entry.key == "resize")
+    fit = {"letterbox": "letterboxed on 0.5", "stretch": "stretched", "crop": "cropped to the middle"}[resize]
     print(f"Saved {args.out}. It takes RGB images in 0..1, {fit}.")
     for role, values in ("input", model.graph.input), ("output", model.graph.output):
         for value in values:

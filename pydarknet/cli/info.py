@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _describe_cfg(architecture: "Architecture") -> None:
-    from pydarknet.layers.detection_head import detection_heads
+    from pydarknet.layers.yolo import Yolo
 
     net = architecture.settings
     print(
@@ -49,9 +49,11 @@ def _describe_cfg(architecture: "Architecture") -> None:
         f"  training: batch={net.batch}, subdivisions={net.subdivisions}, max_batches={net.max_batches}, "
         f"learning_rate={net.learning_rate:g}, policy={net.policy}"
     )
-    for head in detection_heads(architecture.heads):
-        anchors = ", ".join(f"{w:g},{h:g}" for w, h in head.anchors[list(head.mask)])
-        print(f"  [{head.section.kind}] at layer {head.index}: {head.classes} classes, anchors {anchors}")
+    for head in architecture.heads:
+        line = f"  [{head.section.kind}] at layer {head.index}: {head.classes} classes"
+        if isinstance(head, Yolo):
+            line += ", anchors " + ", ".join(f"{w:g},{h:g}" for w, h in head.anchors[list(head.mask)])
+        print(line)
 
 
 def _describe_weights(path: Path) -> None:

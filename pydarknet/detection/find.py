@@ -1,6 +1,7 @@
 """Run the network on a picture, and give its objects in the image's own coordinates."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,9 @@ import numpy as np
 from pydarknet.data.images import letterbox_size
 from pydarknet.detection.inputs import PreparedImage
 from pydarknet.detection.nms import NMS_THRESH, suppress
+from pydarknet.formats.tree import read_map
 from pydarknet.layers.detection_head import detection_heads
+from pydarknet.layers.region import Region
 from pydarknet.network.network import Network
 
 
@@ -80,6 +83,14 @@ def decode_heads(
     if prepared.letterbox:
         boxes = undo_letterbox(boxes, width, height, net_w, net_h)
     return boxes, scores
+
+
+def set_hierarchy(network: Network, hier: float | None = None, map_file: Path | None = None) -> None:
+    """For YOLO9000: `-hier`, and the `map` of a .data file. As in C, a net without a tree ignores both."""
+    for head in network.heads:
+        if isinstance(head, Region) and head.tree:
+            head.hier = head.hier if hier is None else hier
+            head.class_map = None if map_file is None else read_map(map_file, head.classes)
 
 
 def undo_letterbox(boxes: np.ndarray, image_w: int, image_h: int, net_w: int, net_h: int) -> np.ndarray:

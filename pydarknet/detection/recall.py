@@ -11,7 +11,6 @@ from pydarknet.detection.find import decode_heads
 from pydarknet.detection.inputs import PreparedImage
 from pydarknet.detection.nms import suppress
 from pydarknet.layers.detection_head import detection_heads
-from pydarknet.loss.yolo import OBJECTNESS
 from pydarknet.network.network import Network
 
 LEAST_OBJECTNESS = 0.001
@@ -51,10 +50,11 @@ def _proposals(network: Network, prepared: PreparedImage) -> np.ndarray:
     """The boxes that survive suppression by objectness alone: C's `do_nms_obj`."""
     outputs = network.forward(prepared.input)
     boxes, _ = decode_heads(network, outputs, prepared, LEAST_OBJECTNESS)
-    planes = (
-        output.reshape(len(head.mask), 5 + head.classes, -1)[:, OBJECTNESS]
-        for head, output in zip(detection_heads(network.heads), outputs, strict=True)
+    objectness = np.concatenate(
+        [
+            head.objectness(output[0])[head.candidates(output[0], LEAST_OBJECTNESS)]
+            for head, output in zip(detection_heads(network.heads), outputs, strict=True)
+        ]
     )
-    objectness = np.concatenate([plane.T.reshape(-1) for plane in planes])  # in the boxes' order
-    rows, _ = suppress(boxes, objectness[objectness > LEAST_OBJECTNESS, None], NMS_THRESH)
+    rows, _ = suppress(boxes, np.where(objectness > LEAST_OBJECTNESS, objectness, 0)[:, None], NMS_THRESH)
     return boxes[rows]

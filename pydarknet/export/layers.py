@@ -18,14 +18,17 @@ from pydarknet.layers.cost import Cost
 from pydarknet.layers.crop import Crop
 from pydarknet.layers.dropout import Dropout
 from pydarknet.layers.filters import Filters
+from pydarknet.layers.local import Local
+from pydarknet.layers.local_avgpool import LocalAvgpool
 from pydarknet.layers.maxpool import Maxpool
 from pydarknet.layers.passes import Shape
 from pydarknet.layers.product import Sam
-from pydarknet.layers.reorg import Reorg
+from pydarknet.layers.reorg import Reorg, Reorg3d
 from pydarknet.layers.route import Route
 from pydarknet.layers.shortcut import Shortcut
 from pydarknet.layers.softmax import Softmax
 from pydarknet.layers.upsample import Upsample
+from pydarknet.layers.weighted_shortcut import WeightedShortcut
 from pydarknet.network.parameters import Values
 
 
@@ -90,11 +93,43 @@ def softmax_by_group(logits: Symbol, rows: int, starts: np.ndarray) -> Symbol:
 def convolutional(layer: Convolutional, values: Values, x: Input) -> Symbol:
     window, (weights, biases) = layer.conv.window, _folded(layer, values)
     options = _window(window) | {"group": layer.conv.groups, "dilations": [window.dilation] * 2}
-    return activated(layer.activation, x.value.then("Conv", weights, biases, **options))
+    return _blurred(layer, activated(layer.activation, x.value.then("Conv", weights, biases, **options)))
+
+
+def _blurred(layer: Convolutional | Maxpool, x: Symbol) -> Symbol:
+    if not layer.blur:
+        return x
+    window, taps = layer.blur
+    weights = np.tile(np.reshape(taps, (window.size, window.size)), (layer.channels, 1, 1, 1))
+    return x.then("Conv", weights, group=layer.channels, **_window(window))
+
+
+def local(layer: Local, values: Values, x: Input) -> Symbol:
+    """A convolution with one-hot filters copies the windows out. Each then meets its own matrix."""
+    (h, w, filters), size, c = layer.shape(x.shape), layer.window.size, x.shape.c
+    one_hot = np.tile(np.eye(size * size).reshape(-1, 1, size, size), (c, 1, 1, 1))
+    windows = x.value.then("Conv", one_hot, group=c, **_window(layer.window)).reshape(-1, h * w)
+    matrices = values["weights"].reshape(h * w, filters, -1).transpose(0, 2, 1)
+    y = windows.then("Transpose", perm=[2, 0, 1]).then("MatMul", matrices).then("Transpose", perm=[1, 2, 0])
+    return activated(layer.activation, y + values["biases"]).reshape(filters, h, w)
+
+
+def reorg3d(layer: Reorg3d, values: Values, x: Input) -> Symbol:
+    return x.value.then("SpaceToDepth", blocksize=layer.stride)
+
+
+def weighted_shortcut(layer: WeightedShortcut, values: Values, *inputs: Input) -> Symbol:
+    factors, shape = np.empty_like(values["scales"]), inputs[0].shape
+    layer.normalize(Ops(), values["scales"], factors)
+    terms = [
+        (x.value if x.shape == shape else _by_flat_index(x, shape)) * factor[:, None, None]
+        for x, factor in zip(inputs, factors, strict=True)
+    ]
+    return activated(layer.activation, sum(terms[1:], terms[0]))
 
 
 def maxpool(layer: Maxpool, values: Values, x: Input) -> Symbol:
-    return x.value.then("MaxPool", **_window(layer.window))
+    return _blurred(layer, x.value.then("MaxPool", **_window(layer.window)))
 
 
 def _window(window: Window) -> dict[str, Any]:
@@ -155,7 +190,7 @@ def _by_flat_index(source: Input, shape: Shape) -> Symbol:
 
 
 def _laid_over(source: Input, shape: Shape) -> tuple[Symbol, np.ndarray | bool]:
-    """The source in another shape, with zeros where it meets nothing; and where it does meet something."""
+    """The source in another shape, padded with zeros; and a mask of the places that it fills."""
     if source.shape == shape:
         return source.value, True
     h, w, c = map(min, source.shape, shape)
@@ -174,13 +209,17 @@ EXPORTERS: dict[type[Layer], Callable[..., Symbol]] = {
     Cost: lambda layer, values, x: x.value,
     Crop: crop,
     Dropout: lambda layer, values, x: x.value,
+    Local: local,
+    LocalAvgpool: lambda layer, values, x: x.value.then("AveragePool", **_window(layer.window)),
     Maxpool: maxpool,
     Reorg: reorg,
+    Reorg3d: reorg3d,
     Route: route,
     Sam: product,
     Shortcut: shortcut,
     Softmax: softmax,
     Upsample: upsample,
+    WeightedShortcut: weighted_shortcut,
 }
 
 

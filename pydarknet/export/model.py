@@ -1,6 +1,7 @@
 """The whole model: images in, and every slot's box and scores out."""
 
 import json
+import math
 from collections.abc import Sequence
 
 from onnx import ModelProto, TensorProto, helper
@@ -11,9 +12,8 @@ from pydarknet.export.heads import decode
 from pydarknet.export.layers import Input, exporter_of
 from pydarknet.layers.base import IMAGE
 from pydarknet.layers.classifier_head import ClassifierHead
-from pydarknet.layers.detection_head import detection_heads
+from pydarknet.layers.detection_head import DetectionHead, detection_heads
 from pydarknet.layers.passes import Shape
-from pydarknet.layers.yolo import Yolo
 from pydarknet.network.parameters import Parameters
 
 OPSET, IR_VERSION = 13, 7  # of 2020, so that older runtimes read the file too
@@ -73,10 +73,10 @@ def _add_layers(graph: Graph, parameters: Parameters, image: Shape) -> Outputs:
     for layer in architecture.layers:
         graph.scope = f"{layer.index}_{layer.name}"
         inputs = [tensors[index] for index in layer.inputs]
-        if isinstance(layer, Yolo):
+        if isinstance(layer, DetectionHead):
             decoded.append(decode(layer, inputs[0], image))
         else:
-            value = exporter_of(layer)(layer, parameters[layer.index], *inputs)
+            value = exporter_of(layer)(layer, parameters[layer.owner.index], *inputs)
             tensors[layer.index] = Input(value, shapes[layer.index])
 
     if not decoded:
@@ -86,7 +86,7 @@ def _add_layers(graph: Graph, parameters: Parameters, image: Shape) -> Outputs:
         return {"output": (value, (c, h, w))}
     boxes, scores = (graph.concat(parts, axis=1) for parts in zip(*decoded, strict=True))
     slots = sum(
-        len(head.mask) * shapes[head.index].h * shapes[head.index].w
+        len(head.mask) * math.prod(head.grid(shapes[head.index]))
         for head in detection_heads(architecture.heads)
     )
     return {"boxes": (boxes, (slots, 4)), "scores": (scores, (slots, architecture.classes))}

@@ -90,6 +90,6 @@ def read_map(path: Path, classes: int) -> np.ndarray:
                     f"{path}:{number}: expected a class from 0 to {classes - 1}, got {line[:60]!r}"
                 )
             chosen.append(int(line))
-    if not chosen:
-        raise DataError(f"{path} has no classes; write one number on each line")
+    if not 0 < len(chosen) <= classes:
+        raise DataError(f"{path} has {len(chosen)} classes; write from 1 to {classes}, one on each line")
     return np.array(chosen)

@@ -10,15 +10,20 @@ from pydarknet.layers.convolutional import Convolutional
 from pydarknet.layers.cost import Cost
 from pydarknet.layers.crop import Crop
 from pydarknet.layers.dropout import Dropout
+from pydarknet.layers.gaussian import GaussianYolo
+from pydarknet.layers.local import Local
+from pydarknet.layers.local_avgpool import LocalAvgpool
 from pydarknet.layers.maxpool import Maxpool
 from pydarknet.layers.product import Sam, ScaleChannels
 from pydarknet.layers.region import Region
-from pydarknet.layers.reorg import Reorg
+from pydarknet.layers.reorg import Reorg, Reorg3d
 from pydarknet.layers.route import Route
 from pydarknet.layers.shortcut import Shortcut
 from pydarknet.layers.softmax import Softmax
 from pydarknet.layers.upsample import Upsample
+from pydarknet.layers.weighted_shortcut import WEIGHTS_TYPES, WeightedShortcut
 from pydarknet.layers.yolo import Yolo
+from pydarknet.layers.yolov1 import YoloV1
 from pydarknet.layers.yolov4 import YoloV4
 from pydarknet.layers.yolov5 import YoloV5
 
@@ -38,6 +43,17 @@ def read_yolo(section: Section, context: Context) -> Layer:
     return head(section, context)
 
 
+def read_shortcut(section: Section, context: Context) -> Layer:
+    weighted = section.choice("weights_type", WEIGHTS_TYPES, "none") != "none"
+    return (WeightedShortcut if weighted else Shortcut)(section, context)
+
+
+# Networks that are not for single images, by a section that only they have.
+REFUSED = {
+    **dict.fromkeys(["rnn", "gru", "lstm", "crnn", "conv_lstm", "history"], "recurrent"),
+    "contrastive": "contrastive",
+}
+
 KINDS: dict[str, Callable[[Section, Context], Layer]] = {
     "avg": Avgpool,
     "avgpool": Avgpool,
@@ -47,15 +63,21 @@ KINDS: dict[str, Callable[[Section, Context], Layer]] = {
     "convolutional": Convolutional,
     "cost": Cost,
     "crop": Crop,
+    "detection": YoloV1,
     "dropout": Dropout,
+    "gaussian_yolo": GaussianYolo,
+    "local": Local,
+    "local_avg": LocalAvgpool,
+    "local_avgpool": LocalAvgpool,
     "max": Maxpool,
     "maxpool": Maxpool,
     "region": Region,
     "reorg": Reorg,
+    "reorg3d": Reorg3d,
     "route": Route,
     "sam": Sam,
     "scale_channels": ScaleChannels,
-    "shortcut": Shortcut,
+    "shortcut": read_shortcut,
     "soft": Softmax,
     "softmax": Softmax,
     "upsample": Upsample,

@@ -12,6 +12,7 @@ from pydarknet.backends.tape import Tensor
 from pydarknet.dialect import Dialect
 from pydarknet.formats.cfg import Section
 from pydarknet.layers.passes import Pass, Shape, State
+from pydarknet.layers.untrainable import untrainable_keys
 
 IMAGE = -1  # in `Layer.inputs`, the network's own input
 
@@ -32,26 +33,27 @@ class Layer:
     """A layer holds options only. `forward` and `backward` record operations on a `Pass`."""
 
     name: ClassVar[str]  # as in C's table of layers
-    takes_residual: ClassVar[bool] = False  # it can add `Pass.residual` to its output as it writes it
-    in_place: ClassVar[bool] = False  # in C it overwrites the layer before, so readers of that get this
+    takes_residual = False  # it can add `Pass.residual` to its output as it writes it
+    in_place: ClassVar[bool] = False  # C runs it in the previous layer's buffer, so both have this output
     fixes_size: ClassVar[bool] = False  # its parameters or options suit only its `input_shape`
     reads_heads: ClassVar[tuple[str, ...]] = ()  # the names of the heads that may be its input
 
     def __init__(self, section: Section, context: Context) -> None:
         self.section = section
         self.index = len(context.earlier)
+        self.owner: Layer = self  # the layer whose parameters it uses
         self.inputs: tuple[int, ...] = (self.index - 1,)
         self.channels = context.channels(self.index - 1)  # of the output
         self.input_shape = Shape(0, 0, 0)  # at the cfg's size. It is set once every layer has been read
         self.stopbackward = section.integer("stopbackward", 0, low=0)
         self.stop_is_timed = context.dialect.timed_stop and self.stopbackward > 1
-        self.frozen = False  # it trains as it infers, and no update touches it
+        self.frozen = False  # it uses its rolling statistics in training, and is never updated
         self.learning_rate = section.number("learning_rate", 1.0, low=0)
         self.dontload = bool(section.integer("dontload", 0))
         self.dontloadscales = bool(section.integer("dontloadscales", 0))
         self.dontsave = bool(section.integer("dontsave", 0))
-        section.refuse(truth=0, onlyforward=0, numload=0, smooth=0)
-        section.refuse(clip=0, dont_update=0, burnin_update=0, train_only_bn=0)
+        section.refuse(numload=0)
+        section.ignore(*untrainable_keys(section.kind))
 
     def shape(self, *inputs: Shape) -> Shape:
         return inputs[0]

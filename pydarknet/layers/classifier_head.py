@@ -10,6 +10,8 @@ import numpy as np
 from pydarknet.backends.tape import Tensor
 from pydarknet.errors import DataError
 from pydarknet.formats.tree import Tree
+from pydarknet.layers.avgpool import Avgpool
+from pydarknet.layers.base import Layer
 from pydarknet.layers.head import Head, Read
 from pydarknet.layers.passes import Pass
 from pydarknet.loss import classes
@@ -74,6 +76,13 @@ class ClassifierHead(Head):
 
     def details(self) -> str:
         return f"{self.classes} classes"
+
+    def layer_above(self, layers: Sequence[Layer]) -> Layer | None:
+        """An [avgpool] may lie between."""
+        above = next(
+            (layer for layer in reversed(layers[: self.index]) if not isinstance(layer, Avgpool)), None
+        )
+        return above if above and above.parameter_shapes() else None
 
     def probabilities(self, output: Any) -> Any:
         """From outputs (N, classes). In a tree, a leaf has its whole path's probability, and others 0."""

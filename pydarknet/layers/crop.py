@@ -42,7 +42,6 @@ class Crop(Layer):
             section.number("shift", 0.0),
             *((1.0, 0.0) if section.integer("noadjust", 0) else (2.0, -1.0)),
         )
-        section.ignore("angle")  # only training would use it, and refuses it
 
     def shape(self, *inputs: Shape) -> Shape:
         if inputs[0].h < self.height or inputs[0].w < self.width:

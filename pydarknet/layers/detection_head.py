@@ -10,8 +10,9 @@ from pydarknet.backends.tape import Tensor
 from pydarknet.errors import CfgError, DataError
 from pydarknet.layers.base import Layer
 from pydarknet.layers.head import Head, Read
-from pydarknet.layers.passes import Pass
+from pydarknet.layers.passes import Pass, Shape
 from pydarknet.loss.boxes import Truths
+from pydarknet.loss.objectives import Objective
 from pydarknet.loss.record import FIELDS
 from pydarknet.loss.report import MATCH_FIELDS, Match, Report
 from pydarknet.loss.stats import Stats
@@ -54,6 +55,9 @@ class DetectionHead(Head):
     resize = 1.0  # also for the loader: the fork's largest zoom, in or out
     nms_beta: float | None = None  # the last head's: the power of the distance term in NMS, if there is one
     loss_options: tuple[str, ...]  # the attributes that decide its slots' roles, which `explain` may change
+    cost_is = "the sum of squared deltas"  # these three are for `explain`
+    last_owns_box = True  # of several truths in one slot. Otherwise their deltas add up
+    box_loss: str | None = None  # the formula of a loss on IoU
     matches_per_truth = 1  # the most slots that one truth can take
     delta_normalizer = 1.0  # as on the fork's GPU, it scales what goes back, and not the cost
 
@@ -61,15 +65,63 @@ class DetectionHead(Head):
         """Record the operations that fill `output` and, if there are truths, `delta` and `report`."""
         raise NotImplementedError
 
+    def details(self) -> str:
+        return f"{self.classes} classes"
+
+    def objectives(self) -> tuple[Objective, Objective, Objective, Objective]:
+        """What a delta descends in x and y, in w and h, in objectness, and in a class."""
+        raise NotImplementedError
+
+    def grid(self, shape: Shape) -> tuple[int, int]:
+        """The rows and columns of cells, for an output of this shape."""
+        return shape.h, shape.w
+
+    def entry_indices(self, shape: Shape) -> np.ndarray:
+        """(location, 5 + classes): where each slot's entries lie in one image's flat output."""
+        raise NotImplementedError
+
+    def wanted_channels(self, classes: int) -> int | None:
+        """Of its input, if that is a map with a pixel for each cell."""
+        return None
+
+    # Decoding. `output` is one image's, (C, H, W).
+
     def decode(
         self, output: np.ndarray, thresh: float, net_w: int, net_h: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """From one image's output, the slots whose objectness is above thresh.
+        """The slots that may score above thresh, in C's order: by cell, then anchor.
 
         Returns boxes (n, 4): centre and size, as fractions of the network's input; and scores
         (n, classes): objectness × class, or 0 where that is not above thresh.
         """
+        candidates = self.candidates(output, thresh)
+        cell, n = np.nonzero(candidates)
+        with np.errstate(over="ignore"):
+            boxes = self.boxes(output, n * len(candidates) + cell, net_w, net_h).astype(np.float32)
+        return boxes, self.passing_scores(output, n, cell, thresh)
+
+    def candidates(self, output: np.ndarray, thresh: float) -> np.ndarray:
+        """(cell, anchor): the slots that `decode` gives."""
+        return self.objectness(output) > thresh
+
+    def passing_scores(
+        self, output: np.ndarray, n: np.ndarray, cell: np.ndarray, thresh: float
+    ) -> np.ndarray:
+        scores = self.scores(output, n, cell)
+        scores[scores <= thresh] = 0
+        return scores
+
+    def objectness(self, output: np.ndarray) -> np.ndarray:
+        """(cell, anchor)"""
         raise NotImplementedError
+
+    def scores(self, output: np.ndarray, n: np.ndarray, cell: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def boxes(self, output: np.ndarray, locations: np.ndarray, net_w: int, net_h: int) -> np.ndarray:
+        raise NotImplementedError
+
+    # Passes
 
     def forward(self, run: Pass, *inputs: Tensor) -> Tensor:
         shape = inputs[0].channels_first().shape
@@ -102,8 +154,8 @@ class DetectionHead(Head):
             raise CfgError("\n".join(["every detection layer needs the same number of classes:", *counts]))
         problems = []
         for head in heads:
-            wanted = len(head.mask) * (5 + head.classes)
-            if head.channels != wanted:
+            wanted = head.wanted_channels(head.classes)
+            if wanted not in (None, head.channels):
                 above = head.layer_above(layers)
                 place = (above or head).section.where("filters")
                 problems.append(
@@ -121,7 +173,7 @@ class DetectionHead(Head):
                 raise DataError(
                     f"image {image}: truths must be (n, 5) of class, x, y, w, h, got {rows.shape}"
                 )
-        rows = np.concatenate(arrays)  # all at once, since a GPU waits meanwhile
+        rows = np.concatenate(arrays)  # one vectorised check, since the GPU is idle during it
         kind, box = rows[:, 0], rows[:, 1:]
         good = (kind == np.clip(np.floor(kind), 0, self.classes - 1)) & (box[:, 2:] > 0).all(axis=1)
         good &= ((box >= 0) & (box <= (1, 1, 2, 2))).all(axis=1)
@@ -154,7 +206,7 @@ class DetectionHead(Head):
 
     def result(self, run: Pass, read: Read) -> HeadLoss:
         tensors = run.saved[self.index]
-        images, _, h, w = tensors.output.shape
+        images, (h, w) = run.key.images, self.grid(run.shapes[self.index])
         return HeadLoss(
             logits=read(tensors.logits),
             output=read(tensors.output),
@@ -166,7 +218,7 @@ class DetectionHead(Head):
         )
 
     def _new_report(self, run: Pass) -> Report:
-        n, (h, w, _) = run.key.images, run.shapes[self.index]
+        n, (h, w) = run.key.images, self.grid(run.shapes[self.index])
         capacity = run.key.capacity * self.matches_per_truth
         return Report(
             roles=run.new((n * len(self.mask) * h * w,), np.int32),

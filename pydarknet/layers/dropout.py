@@ -13,7 +13,6 @@ class Dropout(Layer):
     def __init__(self, section: Section, context: Context) -> None:
         super().__init__(section, context)
         self.probability = section.number("probability", context.dialect.dropout, low=0, high=1)
-        section.refuse(dropblock=0)
         section.ignore("dropblock_size_rel", "dropblock_size_abs")
         if self.probability == 1:
             raise section.error("probability=1 drops everything; use a smaller one", "probability")

@@ -64,8 +64,11 @@ class Pass:
     def new(self, shape: tuple[int, ...], dtype: type | None = None) -> Tensor:
         return Tensor(shape, dtype or self.backend.dtype)
 
+    def new_map(self, shape: Shape) -> Tensor:
+        return self.new((self.key.images, *shape), self.backend.map_dtype)
+
     def new_output(self, layer: Numbered) -> Tensor:
-        return self._new_map(layer.index)
+        return self.new_map(self.shapes[layer.index])
 
     def residual(self, layer: Numbered) -> Tensor | None:
         return self.outputs[self.residuals[layer.index]] if layer.index in self.residuals else None
@@ -74,7 +77,7 @@ class Pass:
         return index >= self.key.first_trained
 
     def send_delta(self, index: int, delta: Tensor) -> None:
-        """Add to a layer's delta. The first to arrive is not copied: no delta is ever changed."""
+        """Add to a layer's delta. The first is not copied, since deltas are never changed in place."""
         if not self.wants_delta(index):
             return
         if index in self.deltas:
@@ -84,8 +87,5 @@ class Pass:
 
     def next_delta(self, index: int) -> tuple[Tensor | None, Tensor]:
         """The `residual` and `out` for an operation that adds to a layer's delta."""
-        so_far, self.deltas[index] = self.deltas.get(index), self._new_map(index)
+        so_far, self.deltas[index] = self.deltas.get(index), self.new_map(self.shapes[index])
         return so_far, self.deltas[index]
-
-    def _new_map(self, index: int) -> Tensor:
-        return self.new((self.key.images, *self.shapes[index]), self.backend.map_dtype)

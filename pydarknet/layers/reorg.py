@@ -62,5 +62,41 @@ class Reorg(Layer):
             yield spread[:, :, y::s, x::s], stacked[:, y, x]
 
 
+class Reorg3d(Layer):
+    """The fork's [reorg3d] is space-to-depth: each place within a block gets its own run of channels."""
+
+    name = "reorg3d"
+
+    def __init__(self, section: Section, context: Context) -> None:
+        super().__init__(section, context)
+        self.stride = section.integer("stride", 1, low=1, high=64)
+        self.channels *= self.stride**2
+        section.refuse(reverse=0)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        self.require_blocks(inputs[0], self.stride)
+        return Shape(inputs[0].h // self.stride, inputs[0].w // self.stride, self.channels)
+
+    def details(self) -> str:
+        return f"/{self.stride}"
+
+    def forward(self, run: Pass, *inputs: Tensor) -> Tensor:
+        out = run.new_output(self)
+        for phase, place in self._moves(inputs[0], out):
+            run.ops.copy(phase, place)
+        return out
+
+    def backward(self, run: Pass, delta: Tensor, *inputs: Tensor) -> None:
+        out = run.new(inputs[0].shape, inputs[0].dtype)
+        for phase, place in self._moves(out, delta):
+            run.ops.copy(place, phase)
+        run.send_delta(self.inputs[0], out)
+
+    def _moves(self, before: Tensor, after: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        c, s = before.shape[3], self.stride
+        for i, (y, x) in enumerate(product(range(s), repeat=2)):
+            yield before[:, y::s, x::s], after[..., i * c : (i + 1) * c]
+
+
 def _in_c_layout(run: Pass, like: Tensor) -> Tensor:
     return run.new(like.channels_first().shape)

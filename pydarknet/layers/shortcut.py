@@ -28,7 +28,6 @@ class Shortcut(Merge):
         self.beta = 1.0 if self.flat else section.number("beta", 1.0)
         if len(self.inputs) != 2 and not self.flat:
             raise section.error("from must name one layer; only -dialect alexeyab adds several", "from")
-        section.choice("weights_type", ["none"], "none")
         section.ignore("weights_normalization")
 
     def shape(self, *inputs: Shape) -> Shape:
@@ -48,7 +47,7 @@ class Shortcut(Merge):
         x, *sources = inputs
         for source in sources:
             if self._by_index(x, source):
-                source = _reflow(run, source, x.shape)
+                source = reflow(run, source, x.shape)
             if x.shape != source.shape and x is not out:
                 run.ops.copy(x, out)
             run.ops.combine(
@@ -68,7 +67,7 @@ class Shortcut(Merge):
         for index, source in zip(self.inputs[1:], sources, strict=True):
             to_source = delta
             if self._by_index(x, source):
-                to_source = _reflow(run, delta, source.shape)
+                to_source = reflow(run, delta, source.shape)
             elif self.beta != 1 or x.shape != source.shape:
                 to_source = run.new(source.shape)
                 run.ops.clear(to_source)
@@ -80,14 +79,16 @@ class Shortcut(Merge):
 
 
 def _shared(x: Tensor, other: Tensor) -> Tensor:
-    """The part of x that meets a part of the other."""
+    """The part of x that is summed with the other map: the shared channels, at the smaller size."""
     step = max(x.shape[2] // other.shape[2], 1)
     _, h, w, c = map(min, x.shape, other.shape)
     return x[:, : h * step : step, : w * step : step, :c]
 
 
-def _reflow(run: Pass, x: Tensor, shape: tuple[int, ...]) -> Tensor:
+def reflow(run: Pass, x: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Each image's values in C's order, cut short or padded with zeros to fill another shape."""
+    if x.shape == shape:
+        return x
     rows = run.new((shape[0], 1, 1, max(math.prod(x.shape[1:]), math.prod(shape[1:]))))
 
     def start_as(n: int, h: int, w: int, c: int) -> Tensor:

@@ -11,7 +11,7 @@ from pydarknet.formats.cfg import Section
 from pydarknet.formats.data import MAX_CLASSES
 from pydarknet.layers.base import Context
 from pydarknet.layers.detection_head import DetectionHead, HeadTensors
-from pydarknet.layers.passes import Pass
+from pydarknet.layers.passes import Pass, Shape
 from pydarknet.loss import yolo
 from pydarknet.loss.boxes import Box
 from pydarknet.loss.objectives import Objective, cross_entropy, squared_error
@@ -23,9 +23,7 @@ class Yolo(DetectionHead):
     loss_function = "forward_yolo_layer"
     loss_arguments: tuple[Any, ...] = ()  # what its functions take after the layer
     loss_options: tuple[str, ...] = ("ignore_thresh", "truth_thresh")
-    cost_is = "the sum of squared deltas"  # these three are for `explain`
-    last_owns_box = True  # of several truths in one slot. Otherwise their deltas add up
-    box_loss: str | None = None  # the formula of a loss on IoU
+    first_class = yolo.FIRST_CLASS  # among a slot's entries. Objectness is the entry before it
 
     def __init__(self, section: Section, context: Context) -> None:
         if section.kind == "yolo":
@@ -38,7 +36,6 @@ class Yolo(DetectionHead):
         self.max_boxes = section.integer("max", low=1) if "max" in section else None
         if context.dialect.crops:
             self.resize = section.number("resize", 1.0, low=0.01, high=100)
-        section.refuse(map=None)
         self.read_assignment(section)
         self.channels_per_class = len(self.mask)
 
@@ -51,11 +48,10 @@ class Yolo(DetectionHead):
         self.ignore_thresh = section.number("ignore_thresh", 0.5, low=0)
         self.truth_thresh = section.number("truth_thresh", 1.0, low=0)
 
-    def details(self) -> str:
-        return f"{self.classes} classes"
+    def wanted_channels(self, classes: int) -> int:
+        return len(self.mask) * (self.first_class + classes)
 
     def objectives(self) -> tuple[Objective, Objective, Objective, Objective]:
-        """What a delta descends in x and y, in w and h, in objectness, and in a class."""
         return cross_entropy(), squared_error(), cross_entropy(), cross_entropy()
 
     def activate_output(self, layer: yolo.YoloLayer, logits: Any) -> None:
@@ -70,18 +66,27 @@ class Yolo(DetectionHead):
         if tensors.report:
             run.ops.each(self.loss.forward_yolo_layer, images, layer, self.truths(run), tensors.report)
 
-    def decode(
-        self, output: np.ndarray, thresh: float, net_w: int, net_h: int
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def entry_indices(self, shape: Shape) -> np.ndarray:
+        locations: Any = np.arange(len(self.mask) * shape.h * shape.w)[:, None]
+        entries: Any = np.arange(yolo.FIRST_CLASS + self.classes)
+        return np.asarray(yolo.entry_index(self.for_loss(shape.h, shape.w, 1, 1), 0, locations, entries))
+
+    def by_slot(self, output: np.ndarray) -> np.ndarray:
+        """(anchor, entry, cell)"""
+        return output.reshape(len(self.mask), self.first_class + self.classes, -1)
+
+    def objectness(self, output: np.ndarray) -> np.ndarray:
+        return self.by_slot(output)[:, self.first_class - 1].T
+
+    def scores(self, output: np.ndarray, n: np.ndarray, cell: np.ndarray) -> np.ndarray:
+        return self.by_slot(output)[n, self.first_class :, cell] * self.objectness(output)[cell, n, None]
+
+    def boxes(self, output: np.ndarray, locations: Any, net_w: int, net_h: int) -> np.ndarray:
+        """The scalar code takes all the locations at once."""
         _, h, w = output.shape
-        entries = output.reshape(len(self.mask), 5 + self.classes, h * w)
-        cell, n = np.nonzero(thresh < entries[:, yolo.OBJECTNESS].T)  # in C's order: by cell, then anchor
-        scores = entries[n, yolo.FIRST_CLASS :, cell] * entries[n, yolo.OBJECTNESS, cell][:, None]
-        scores[scores <= thresh] = 0
-        locations: Any = n * h * w + cell  # the scalar code takes all of them at once
-        with np.errstate(over="ignore"):
-            box = self.get_box(self.for_loss(h, w, net_w, net_h, output.reshape(-1)), locations)
-            return np.stack(box, axis=1).astype(np.float32), scores
+        return np.stack(
+            self.get_box(self.for_loss(h, w, net_w, net_h, output.reshape(-1)), locations), axis=1
+        )
 
     def get_box(self, layer: yolo.YoloLayer, location: int) -> Box:
         """What a slot of the first image predicts."""

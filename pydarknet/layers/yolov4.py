@@ -56,7 +56,7 @@ class YoloV4(Yolo):
         betas = {"default": None, "greedynms": 0.6, "diounms": section.number("beta_nms", 0.6, low=0)}
         self.nms_beta = betas[section.choice("nms_kind", betas, "default")]
         section.refuse(embedding_layer=None)
-        section.ignore(*TRACKING_KEYS)
+        section.ignore(*TRACKING_KEYS, "uc_normalizer")
 
     def _read_counters(self) -> np.ndarray | None:
         counters = self.section.integers("counters_per_class", None)

@@ -64,6 +64,15 @@ def activate_anchor(number: int, l: YoloLayer, o: Options, logits: Floats) -> No
 
 
 @scalar
+def activate_tree(row: int, l: YoloLayer, starts: Ints, groups: int, logits: Floats) -> None:
+    """YOLO9000's classes, for one row of one anchor: a softmax within each group of the tree."""
+    for number in prange(groups * l.w):
+        group, location = number // l.w, row * l.w + number % l.w
+        first = entry_index(l, 0, location, FIRST_CLASS + starts[group])
+        softmax(logits, first, starts[group + 1] - starts[group], l.w * l.h, l.output)
+
+
+@scalar
 def softmax(logits: Floats, first: int, count: int, stride: int, out: Floats) -> None:
     end, largest, total = first + count * stride, logits[first], 0.0
     for index in range(first, end, stride):

@@ -1,7 +1,7 @@
 """A cfg as a checked list of layers. Nothing here allocates, compiles or opens a device."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from pydarknet.errors import CfgError, WeightsError, log
 from pydarknet.formats.cfg import Section, read_cfg
 from pydarknet.formats.files import StrPath, find_file
 from pydarknet.formats.weights import read_header
-from pydarknet.layers import KINDS
+from pydarknet.layers import KINDS, REFUSED
 from pydarknet.layers.base import IMAGE, Context, Layer
 from pydarknet.layers.head import Head
 from pydarknet.layers.passes import Shape
@@ -38,6 +38,7 @@ class Architecture:
         self.custom_loss = None if loss is None else load_loss(loss)
         self.path = Path(cfg)
         sections = read_cfg(self.path)
+        _refuse_other_networks(sections)
         self._written_size = [sections[0].integer(key, 0, low=1) for key in ("width", "height")]
         sections[0].override(overrides or {})
         self.dialect, self.dialect_reason = choose_dialect(dialect, sections)
@@ -215,6 +216,21 @@ def open_architecture(
     architecture = Architecture(find_file(cfg), dialect, weights, **options)
     architecture.announce()
     return architecture
+
+
+def _refuse_other_networks(sections: Sequence[Section]) -> None:
+    """Name the kind of network, before one of its details is refused."""
+    for section in sections:
+        kind = REFUSED.get(section.kind)
+        key = next((key for key in ("xnor", "binary") if key in section and section.integer(key)), None)
+        if key:
+            kind = "binary"
+        elif section.kind == "reorg" and section.integer("extra", 0):
+            kind, key = "Go", "extra"
+        if kind:
+            raise section.error(
+                f"{key or 'this layer'} makes it a {kind} network, and those are not supported", key
+            )
 
 
 def _multiples_around(side: int, step: int) -> list[int]:

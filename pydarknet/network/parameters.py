@@ -84,9 +84,10 @@ class Parameters:
             f"and {cfg} needs {header.size + FLOAT.itemsize * wanted:,}"
         )
         if found in ends:
+            task = self.architecture.heads[-1].task if self.architecture.heads else "detector"
             return (
                 f"{sizes}. It ends after layer {layers[ends.index(found)].index}, so it is a backbone: "
-                "train from it with `pydarknet detector train`, and detect with the weights that this saves"
+                f"train from it with `pydarknet {task} train`, and use the weights that this saves"
             )
         if advice := self._explain_other_classes(path, found - wanted):
             return f"{sizes}. {advice}"
@@ -114,7 +115,7 @@ class Parameters:
         backbone = f"{path.stem}.conv.{shared}"
         command = pydarknet_command("partial", architecture.path, path, backbone, shared)
         return (
-            f"It was made for {classes} classes, not {architecture.classes}. To detect, use its own cfg. "
+            f"It was made for {classes} classes, not {architecture.classes}. To run it, use its own cfg. "
             f"To train on your classes, keep the layers that fit, and start from {backbone}:\n  {command}"
         )
 

@@ -7,11 +7,14 @@ import classifiers
 import cv2
 import numpy as np
 import pytest
+import rare_nets
 from nets import CLASSES, conv, head, net, residual_net, section, varied_net
 
 from pydarknet.activations import Activation
 from pydarknet.cli import main
-from pydarknet.layers import KINDS, YOLO_LOSSES, read_yolo
+from pydarknet.layers import KINDS, YOLO_LOSSES, read_shortcut, read_yolo
+from pydarknet.layers.shortcut import Shortcut
+from pydarknet.layers.weighted_shortcut import WeightedShortcut
 from pydarknet.network.architecture import Architecture
 from pydarknet.network.network import Network
 from pydarknet.network.parameters import Parameters
@@ -26,6 +29,7 @@ STEM = net(12, 8) + conv(8, 3)
 REGION = conv(2 * (5 + CLASSES), activation="linear") + "[region]\nclasses=4\nnum=2\nanchors=1,2, 3,1.5\n"
 NETS = {
     **classifiers.NETS,
+    **rare_nets.NETS,
     "residual": residual_net(0),
     **{f"varied {seed}": varied_net(seed) for seed in range(3)},
     "scale_x_y": STEM + head((0, 2), scale_x_y=1.2),
@@ -64,6 +68,7 @@ def runtime(request):
 
 def parameters_of(text, folder):
     (folder / "net.cfg").write_text(text)
+    (folder / "small.tree").write_text(rare_nets.TREE)
     parameters, random = Parameters(Architecture(folder / "net.cfg")), np.random.default_rng(0)
     for layer in parameters.architecture.layers:
         for name, values in parameters[layer.index].items():
@@ -80,8 +85,11 @@ def ours(parameters, images):
     if network.heads[-1].task == "classifier":
         return [network.heads[-1].probabilities(outputs[-1].reshape(len(images), -1))]
     _, _, h, w = images.shape
+    for each in network.heads:
+        if getattr(each, "tree", None):  # the model scores every class, as a map of them all does
+            each.class_map = np.arange(each.classes)
     decoded = [
-        [head.decode(one, -1, w, h) for one in output]
+        [head.decode(one, -np.inf, w, h) for one in output]
         for head, output in zip(network.heads, outputs, strict=True)
     ]
     return [np.concatenate([[one[part] for one in head] for head in decoded], axis=1) for part in (0, 1)]
@@ -98,7 +106,10 @@ def test_the_nets_below_use_every_kind_of_layer_and_head(tmp_path):
     used = {
         type(layer) for text in NETS.values() for layer in parameters_of(text, tmp_path).architecture.layers
     }
-    assert used == {*KINDS.values(), *YOLO_LOSSES.values()} - {read_yolo}
+    assert used == {*KINDS.values(), *YOLO_LOSSES.values()} - {read_yolo, read_shortcut} | {
+        Shortcut,
+        WeightedShortcut,
+    }
     assert used >= set(EXPORTERS)
 
 

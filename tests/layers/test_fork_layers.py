@@ -16,6 +16,7 @@ from pydarknet.formats.weights import Header, write_weights
 from pydarknet.network.architecture import Architecture
 from pydarknet.network.network import Network
 from pydarknet.network.parameters import Parameters
+from pydarknet.network.trainable import require_trainable
 
 RECORDED = dict(np.load(Path(__file__).with_name("recorded") / "fork_net.npz"))
 IMAGES, NO_TRUTHS = np.random.default_rng(0).normal(size=(2, 3, 14, 18)), [[], []]
@@ -89,7 +90,7 @@ def test_relu6_stops_at_0_and_6():
 REFUSED = {
     "[net]": "blur=1 gaussian_noise=9 mixup=1 track=1 contrastive=1 adversarial_lr=1 try_fix_nan=1 "
     "dynamic_minibatch=1 weights_reject_freq=9 equidistant_point=9 num_sigmas_reject_badlabels=3",
-    "[convolutional]": "antialiasing=1 share_index=0 cbn=1 sway=1 rotate=1 stretch=1 coordconv=1 "
+    "[convolutional]": "share_index=0 cbn=1 sway=1 rotate=1 stretch=1 coordconv=1 "
     "grad_centr=1 assisted_excitation=1 clip=1 dont_update=9 burnin_update=1 train_only_bn=1 "
     "activation=normalize_channels",
     "[dropout]": "dropblock=1",
@@ -103,16 +104,16 @@ REFUSED = {
 def test_a_key_that_would_change_results_is_refused_by_name_and_line(tmp_path, kind, line):
     number = TINY[: TINY.index(kind)].count("\n") + 2
     with pytest.raises(CfgError, match=rf"net.cfg:{number} \{kind}: .*{line.split('=')[0]}"):
-        Architecture(written(tmp_path, TINY.replace(kind, f"{kind}\n{line}", 1)))
+        require_trainable(Architecture(written(tmp_path, TINY.replace(kind, f"{kind}\n{line}", 1))))
 
 
 @pytest.mark.parametrize(
     ("section", "message"),
     [
-        ("[Gaussian_yolo]", "not supported"),
-        ("[reorg3d]", "not supported"),
+        ("[implicit]", "not supported"),
+        ("[reorg3d]\nstride=3", "does not divide"),
         ("[maxpool]\nmaxpool_depth=1", "maxpool_depth"),
-        ("[shortcut]\nfrom=0\nweights_type=per_channel", "weights_type"),
+        ("[shortcut]\nfrom=0\nweights_type=per_pixel", "weights_type"),
         ("[route]\nlayers=0\ngroups=3", "must divide"),
         ("[route]\nlayers=0\ngroups=2\ngroup_id=2", "the most is 1"),
         ("[convolutional]\nsize=3\ndilation=2", "pad=1"),

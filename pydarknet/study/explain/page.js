@@ -3,6 +3,7 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const ROLES = ["responsible", "promoted", "ignored", "background"];
 const ENTRIES = ["x", "y", "w", "h", "objectness", ...data.names];
+const ANCHOR = data.anchors.length ? "anchor" : "box"; // YOLOv1 has no anchors
 const chosen = { head: 0, location: 0 };
 
 // Building blocks. Children that are strings become text, never markup.
@@ -138,8 +139,9 @@ function showSlot() {
 
   const anchors = head.mask.map((anchor, k) => {
     const location = locate(head, k, row, column);
-    const { w, h } = data.anchors.find((own) => own.anchor === anchor && own.heads.includes(chosen.head));
-    const label = html("span", { class: `swatch ${head.slots[location].role}` }, `anchor ${anchor}: ${pixels(w, h)}`);
+    const shape = data.anchors.find((own) => own.anchor === anchor && own.heads.includes(chosen.head));
+    const name = `${ANCHOR} ${anchor}${shape ? `: ${pixels(shape.w, shape.h)}` : ""}`;
+    const label = html("span", { class: `swatch ${head.slots[location].role}` }, name);
     return button(k === n, () => chooseSlot(chosen.head, location), label);
   });
   const rows = slot.entries.map((entry, k) =>
@@ -191,7 +193,7 @@ function slotLink({ head, anchor, row, column, location, lost_to }) {
     byId("heads").scrollIntoView();
   };
   const lost = lost_to === null ? [] : html("span", { class: "lost" }, `lost to truth ${lost_to} `);
-  return [html("button", { click }, `head ${head}, anchor ${anchor}, row ${row}, column ${column}`), lost];
+  return [html("button", { click }, `head ${head}, ${ANCHOR} ${anchor}, row ${row}, column ${column}`), lost];
 }
 
 function slotLinks(slots) {
@@ -245,4 +247,5 @@ byId("grid").addEventListener("keydown", moveByKey);
 chooseHead(data.truths.flatMap((truth) => truth.slots)[0]?.head ?? 0);
 showCosts();
 showTruths();
-showComparison();
+for (const node of document.querySelectorAll(data.anchors.length ? ".no-anchors" : ".anchors")) node.remove();
+if (data.anchors.length) showComparison();

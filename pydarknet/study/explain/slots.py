@@ -1,5 +1,6 @@
 """One head's loss on one image, slot by slot."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from pydarknet.layers.yolo import Yolo
 from pydarknet.loss import report
 from pydarknet.loss.boxes import Box
 from pydarknet.loss.record import FIELDS, HAS_TARGET, TARGET, WEIGHT
-from pydarknet.loss.yolo import FIRST_CLASS, entry_index
+from pydarknet.loss.yolo import FIRST_CLASS, YoloLayer
 
 ROLES = {
     report.BACKGROUND: "background",
@@ -26,25 +27,38 @@ class Slots:
     """`logits`, `output` and `delta` are (location, entry), in float64. `record` has one more axis."""
 
     def __init__(self, head: DetectionHead, size: Shape, loss: HeadLoss, truths: np.ndarray) -> None:
-        assert isinstance(head, Yolo) and loss.record is not None
+        assert loss.record is not None
         self.head, self.size, self.loss, self.truths = head, size, loss, truths
         self.h, self.w = loss.roles.shape[2:]
         self.options = {key: getattr(head, key) for key in head.loss_options}
-        self.layer = head.for_loss(self.h, self.w, size.w, size.h, loss.output.reshape(-1))
         self.roles, self.matches = loss.roles.reshape(-1), loss.assignments[0]
 
-        locations: Any = np.arange(len(self.roles))  # the scalar code takes all of them at once
-        entries: Any = np.arange(FIRST_CLASS + head.classes)
-        self.indices: Any = entry_index(self.layer, 0, locations[:, None], entries)
+        c, h, w = loss.output.shape[1:]
+        self.indices = head.entry_indices(Shape(h, w, c))
         self.logits, self.output, self.delta = (
             array.reshape(-1)[self.indices].astype(np.float64)
             for array in (loss.logits, loss.output, loss.delta)
         )
         self.record = loss.record.reshape(-1, FIELDS)[self.indices].astype(np.float64)
+        if (
+            not self.has_anchors
+        ):  # YOLOv1's classes belong to a cell. Count them once, for its responsible slot
+            others = np.s_[self.roles != report.RESPONSIBLE, FIRST_CLASS:]
+            self.record[others] = self.delta[others] = 0
         with np.errstate(over="ignore"):
-            self.boxes = np.stack(head.get_box(self.layer, locations), axis=1)
+            self.boxes = head.boxes(loss.output[0], np.arange(len(self.roles)), size.w, size.h)
         predicted, true = (np.insert(boxes, 0, 0, axis=1) for boxes in (self.boxes, truths[:, 1:]))  # class 0
         self.best_truth, self.best_iou = best_overlaps(predicted, true, 0)  # −1 if it touches none
+
+    @property
+    def has_anchors(self) -> bool:
+        return isinstance(self.head, Yolo)
+
+    @cached_property
+    def layer(self) -> YoloLayer:
+        """Only for a head that has anchors."""
+        assert isinstance(self.head, Yolo)
+        return self.head.for_loss(self.h, self.w, self.size.w, self.size.h, self.loss.output.reshape(-1))
 
     def truth(self, t: int) -> Box:
         return Box(*self.truths[t, 1:])

@@ -10,17 +10,19 @@ from pydarknet.study.explain.slots import ROLES
 def as_text(data: dict[str, Any]) -> str:
     blocks = [
         "\n".join(f"{name}: {fact}" for name, fact in data["about"].items()),
-        _heads(data["heads"]),
+        _heads(data["heads"], "anchors" if data["anchors"] else "boxes"),
         _costs(data["heads"]),
         f"A head's cost is {data['heads'][0]['cost_is']}. Training prints their mean: {data['loss']:.6f}",
-        _truths(data) if data["truths"] else "The image has no boxes, so every slot is background.",
+        (_truths if data["anchors"] else _yolov1_truths)(data)
+        if data["truths"]
+        else "The image has no boxes, so every slot is background.",
     ]
     return "\n\n".join(blocks)
 
 
-def _heads(heads: Sequence[dict[str, Any]]) -> str:
+def _heads(heads: Sequence[dict[str, Any]], slot: str) -> str:
     roles = [*reversed(ROLES.values())]
-    rows: list[list[object]] = [["head", "layer", "grid", "anchors", *roles, "options"]]
+    rows: list[list[object]] = [["head", "layer", "grid", slot, *roles, "options"]]
     for at, head in enumerate(heads):
         counts = Counter(slot["role"] for slot in head["slots"])
         grid, mask = f"{head['columns']} x {head['rows']}", ",".join(map(str, head["mask"]))
@@ -57,6 +59,18 @@ def _truths(data: dict[str, Any]) -> str:
         for row, cell in zip(rows, ["this net", *own], strict=True):
             row.append(cell or "none")
     return f"{_table(rows)}\n* the anchor most like the truth in shape"
+
+
+def _yolov1_truths(data: dict[str, Any]) -> str:
+    rows: list[list[object]] = [["truth", "class", "pixels", "slot"]]
+    for t, truth in enumerate(data["truths"]):
+        _, _, w, h = truth["box"]
+        slots = "; ".join(f"{_place(place)} box {place['anchor']}" for place in truth["slots"])
+        size = f"{w * data['width']:.0f} x {h * data['height']:.0f}"
+        rows.append(
+            [t, data["names"][truth["class"]], size, slots or "none: its cell is taken, or it is tiny"]
+        )
+    return _table(rows)
 
 
 def _place(place: dict[str, Any]) -> str:

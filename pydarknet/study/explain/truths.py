@@ -24,13 +24,15 @@ def list_anchors(heads: Sequence[Slots]) -> list[Anchor]:
     """Heads nearly always list the same anchors, but they need not."""
     owners: dict[tuple[int, float, float], list[int]] = {}
     for at, slots in enumerate(heads):
-        for number in range(slots.layer.total):
+        for number in range(len(slots.head.anchors)):
             owners.setdefault(_key(slots, number), []).extend([at] * (number in slots.head.mask))
     return [Anchor(*key, owners[key]) for key in sorted(owners)]
 
 
 def list_truths(heads: Sequence[Slots], anchors: Sequence[Anchor], anchor_t: float) -> list[dict[str, Any]]:
     """`ious` and `ratios` run over the anchors, and `winners` counts among them."""
+    if not anchors:
+        return _list_yolov1_truths(heads)
     size, keys = heads[0].size, [anchor[:3] for anchor in anchors]
     layer = heads[0].layer._replace(biases=[side for anchor in anchors for side in (anchor.w, anchor.h)])
     shapes = [Box(0, 0, anchor.w / size.w, anchor.h / size.h) for anchor in anchors]
@@ -63,6 +65,19 @@ def list_truths(heads: Sequence[Slots], anchors: Sequence[Anchor], anchor_t: flo
     return truths
 
 
+def _list_yolov1_truths(heads: Sequence[Slots]) -> list[dict[str, Any]]:
+    """The other rules need anchors, so their lists stay empty. `anchor` counts a cell's boxes."""
+    lists = ("ious", "ratios", "winners", "slots", "yolov3", "yolov5")
+    truths: list[dict[str, Any]] = [
+        {"class": int(class_id), "box": box} | {name: [] for name in lists}
+        for class_id, *box in heads[0].truths.tolist()
+    ]
+    for at, slots in enumerate(heads):
+        for t, place in _places(slots, [(match.truth, match.location) for match in slots.matches], True):
+            truths[t]["slots"].append({"head": at, **place})
+    return truths
+
+
 def _key(slots: Slots, number: int) -> tuple[int, float, float]:
     w, h = slots.layer.biases[2 * number : 2 * number + 2].tolist()
     return number, w, h
@@ -90,13 +105,9 @@ def _places(slots: Slots, pairs: Pairs, last_owns_box: bool) -> list[tuple[int, 
         (
             t,
             {
-                **dict(
-                    zip(
-                        ("anchor", "row", "column"),
-                        map(int, yolo.split_location(slots.layer, location)),
-                        strict=True,
-                    )
-                ),
+                "anchor": slots.head.mask[location // (slots.h * slots.w)],
+                "row": location // slots.w % slots.h,
+                "column": location % slots.w,
                 "location": location,
                 "shared_with": [other for other in firsts[location] if other != t][:MOST_SHARING],
                 "lost_to": claims[location][-1] if last_owns_box and claims[location][-1] != t else None,

@@ -3,6 +3,7 @@
 import classifiers
 import numpy as np
 import pytest
+import rare_nets
 from backends.cuda.test_network import assert_close, momentum
 
 from pydarknet.backends.reference import Ops
@@ -25,3 +26,14 @@ def test_a_classifier_trains_and_predicts_as_the_reference(cuda, name, tmp_path)
             net.update(0.01)
     assert_close(*map(momentum, both), 1e-4)
     assert_close(*(net.forward(images)[-1] for net in both), 1e-4)
+
+
+@pytest.mark.parametrize("name", ["yolov1", "gaussian", "gaussian giou", "fork layers", "shortcuts"])
+def test_a_rare_detector_trains_and_predicts_as_the_reference(cuda, name, tmp_path):
+    rare_nets.assert_same_training(*(rare_nets.network(name, tmp_path, ops) for ops in (cuda, Ops())))
+
+
+@pytest.mark.parametrize("name", ["yolo9000", "tree classifier"])
+def test_a_tree_predicts_as_the_reference(cuda, name, tmp_path):
+    images = np.random.default_rng(0).random((2, 3, 8, 12), np.float32)
+    assert_close(*(rare_nets.network(name, tmp_path, ops).forward(images)[0] for ops in (cuda, Ops())), 1e-4)
