@@ -185,8 +185,11 @@ class Network:
         """
         with self._lock:
             plan = self._run(PlanKey(len(images), self._size_of(images), training=True), images)
-            terms = plan.recorded.statistics
-            return {index: plan.read(terms[index])[0, [MEAN, VARIANCE]] for index in terms}
+            found: dict[int, list[np.ndarray]] = {}  # layers that share parameters have one entry
+            for index, terms in plan.recorded.statistics.items():
+                owner = self.architecture.layers[index].owner
+                found.setdefault(owner.index, []).append(plan.read(terms)[0, [MEAN, VARIANCE]])
+            return {index: np.mean(values, axis=0) for index, values in found.items()}
 
     def set_statistics(self, found: Sequence[Mapping[int, np.ndarray]]) -> None:
         """Replace the rolling statistics with the mean of some results of `batch_statistics`."""

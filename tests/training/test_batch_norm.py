@@ -133,3 +133,14 @@ def test_after_measuring_a_subdivision_inference_gives_the_outputs_of_training(d
     net.forward(images)
     net.measure_statistics(images)
     np.testing.assert_allclose(net.forward(images)[0], net.loss(images, truths)[0].output, atol=1e-4)
+
+
+def test_layers_that_share_parameters_share_the_mean_of_their_statistics():
+    layer = "[convolutional]\nbatch_normalize=1\nfilters=4\nsize=1\nactivation=leaky\n"
+    text = Path(CFG).read_text().replace("[dropout]", f"{layer}{layer}share_index=1\n[dropout]")
+    Path(CFG).write_text(text)
+    net = pydarknet.load_network(CFG, device="reference", keep=True)
+    net.measure_statistics(np.random.default_rng(0).random((2, 3, 32, 32), np.float32))
+    shared = net.parameters()[1]
+    inputs = np.mean([net.layers[i].output.mean(axis=(0, 2, 3)) for i in (0, 1)], axis=0)
+    np.testing.assert_allclose(shared["rolling_mean"], shared["weights"][:, :, 0, 0] @ inputs, atol=1e-5)
