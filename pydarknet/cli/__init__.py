@@ -11,9 +11,11 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from pydarknet.cli.arguments import Parser
-from pydarknet.cli.console import standard_streams
+from pydarknet.cli.console import copy_to, standard_streams
 from pydarknet.errors import DarknetError, log
 from pydarknet.interrupts import interruptible
+from pydarknet.opencv import import_advice
+from pydarknet.shell import pydarknet_command
 
 # name: (module, summary)
 COMMANDS = {
@@ -40,6 +42,7 @@ COMMANDS = {
     "speed": ("speed", "time each layer, forward and backward"),
     "crosscheck": ("crosscheck", "run C darknet beside pydarknet, and compare every layer"),
     "doctor": ("doctor", "print versions and devices, and run the GPU self-check"),
+    "version": ("version", "print the version"),
 }
 
 # The commands of the original and of the AlexeyAB fork. Those that are not above are refused by name.
@@ -49,6 +52,7 @@ C_COMMANDS = """
     statistics super tag test vid visualize voxel writing yolo
 """
 C_DETECTOR_COMMANDS = "calc_anchors demo draw map recall test train valid valid2"
+SPELLINGS = {"calcanchors": "calc_anchors"}  # hank-ai's
 
 USAGE_ERROR = 2
 
@@ -58,7 +62,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     with standard_streams(), interruptible():
         try:
-            status = _dispatch(words)
+            with import_advice():
+                status = _dispatch(words)
             sys.stdout.flush()
         except SystemExit as stop:  # argparse, after --help or a usage error
             return int(stop.code or 0)
@@ -81,14 +86,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(words: list[str]) -> int:
-    name, rest = _split_command(words)
+    name, rest = _split_command(["version"] if words in (["--version"], ["-version"]) else words)
     if name is None:
         return _without_command(words)
     module_name, summary = COMMANDS[name]
     module = import_module(f"pydarknet.cli.{module_name}")
     parser = Parser(prog=f"pydarknet {name}", description=f"{summary[0].upper()}{summary[1:]}.")
     module.add_arguments(parser)
-    args = parser.parse_intermixed_args(rest)
+    args = parser.parse(rest)
+    if args.log:
+        copy_to(args.log, pydarknet_command(*words))
     try:
         return module.run(args) or 0
     except DarknetError:
@@ -101,7 +108,7 @@ def _split_command(words: list[str]) -> tuple[str | None, list[str]]:
     name = ""
     rest: list[str] = []
     for position, word in enumerate(words):
-        longer = f"{name} {word}".strip()
+        longer = f"{name} {SPELLINGS.get(word, word)}".strip()
         if longer in COMMANDS:
             return longer, rest + words[position + 1 :]
         if any(command.startswith(f"{longer} ") for command in COMMANDS):

@@ -1,13 +1,15 @@
 """Darknet's way with flags, and the arguments that several commands share."""
 
 import argparse
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NoReturn
 
+from pydarknet.cli import c_flags
 from pydarknet.cli.console import printable
-from pydarknet.errors import DarknetError
+from pydarknet.errors import DarknetError, log
 from pydarknet.shell import install_command
 
 FILES = {
@@ -25,6 +27,16 @@ class Parser(argparse.ArgumentParser):
         super().__init__(prog=prog, description=description, allow_abbrev=False, add_help=False)
         self.register("type", Path, lambda text: Path(typed_path(text)))
         self.add_argument("-h", "-help", "--help", action="help", help="show this help")
+        self.add_argument("-log", type=Path, metavar="FILE", help="also add all that is printed to this file")
+
+    def parse(self, words: Sequence[str]) -> argparse.Namespace:
+        """Flags may stand anywhere, in the spelling of any of the C programs."""
+        of_detector = self.prog.removeprefix("pydarknet ").startswith("detect")
+        try:
+            words = c_flags.translate(words, self._option_string_actions, of_detector=of_detector)
+        except c_flags.RefusedFlagError as refusal:
+            self.error(str(refusal))
+        return self.parse_intermixed_args(words)
 
     def _get_option_tuples(self, option_string: str) -> list[Any]:
         """Even without abbreviations, argparse would read -thr as -thresh and -iou as -i ou."""
@@ -55,16 +67,38 @@ class Parser(argparse.ArgumentParser):
         self.add_dialect_flag()
         flag = self.add_argument
         flag("-device", default="auto", metavar="NAME", help="auto (default), cpu, cuda, cuda:N or reference")
-        flag("-i", dest="device", type=gpu_index, metavar="N", help="the same as -device cuda:N")
+        flag(
+            "-i",
+            dest="device",
+            type=gpu_index,
+            metavar="N",
+            help="GPU N; the CPU if no CUDA extra is installed",
+        )
         flag("-nogpu", dest="device", action="store_const", const="cpu", help="the same as -device cpu")
         flag("-threads", type=at_least(1), metavar="N", help="CPU threads (default: every core available)")
-        flag("-dont_show", action="store_true", help="accepted for the fork's sake; no window is opened")
+        flag("-dont_show", action="store_true", help="open no window")
 
-    def add_detector_flags(self) -> None:
+    def add_input_flags(self) -> None:
+        """The network's size, and how images are fitted to it. `loading.architecture_of` applies them."""
+        for side in "width", "height":
+            self.add_argument(f"-{side}", type=at_least(1), metavar="N", help="instead of the cfg's")
+        flag = self.add_mutually_exclusive_group().add_argument
+        flag("-letter_box", action="store_const", const=True, help="keep the images' aspect, in any dialect")
+        flag("-stretch", dest="letter_box", action="store_const", const=False, help="stretch them instead")
+
+    def add_nms_flag(self, default: float | None = 0.45) -> None:
+        about = "boxes of one class that overlap by more are suppressed; 0 suppresses none"
+        about += f" (default: {default})" if default else ""
+        self.add_argument("-nms", type=nms_thresh, default=default, metavar="IOU", help=about)
+
+    def add_detector_flags(self, nms: float | None = 0.45) -> None:
         """For a command that runs a trained detector on images."""
-        self.add_argument("-letter_box", action="store_true", help="keep the images' aspect, in any dialect")
+        self.add_input_flags()
+        self.add_nms_flag(nms)
         self.add_loss_flag()
         self.add_network_flags()
+        about = "the same as -i with the first of these"
+        self.add_argument("-gpus", dest="device", type=first_gpu, metavar="0,1", help=about)
         self.add_precision_flag()
 
     def add_precision_flag(self, default: str = "fp32") -> None:
@@ -82,7 +116,26 @@ def typed_path(text: str) -> str:
 def gpu_index(text: str) -> str:
     """As in C, a negative index means no GPU."""
     index = at_least(-1)(text)
-    return "cpu" if index < 0 else f"cuda:{index}"
+    if index < 0:
+        return "cpu"
+    return f"cuda:{index}" if has_cuda_extra(f"GPU {index}") else "auto"
+
+
+def first_gpu(text: str) -> str:
+    return gpu_index(text.partition(",")[0])
+
+
+def has_cuda_extra(wanted: str) -> bool:
+    """Without one, C's flags for GPUs lead to the CPU, as in C's CPU build."""
+    if find_spec("cupy"):
+        return True
+    log.warning("using the CPU instead of %s, since pydarknet is installed without a CUDA extra", wanted)
+    return False
+
+
+def nms_thresh(text: str) -> float:
+    """As in C, 0 turns suppression off."""
+    return fraction(text) or math.inf
 
 
 def at_least(low: int) -> Callable[[str], int]:

@@ -7,16 +7,45 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
-from typing import Any
+from pathlib import Path
+from typing import Any, TextIO
 
 from pydarknet.errors import log
 
 _ESCAPES = {code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if chr(code) not in "\t\n"}
 
+_copies: list[TextIO] = []  # the file of -log
+
 
 def printable(text: str) -> str:
     """Control characters as \\x1b and so on, so that no class or file name can command the terminal."""
     return text.translate(_ESCAPES)
+
+
+def copy_to(path: Path, command: str) -> None:
+    """Add both outputs to a file too, until the command ends."""
+    from pydarknet.formats.writing import check_outputs, write_errors
+
+    check_outputs([path], own=rb"\A(# pydarknet: |Darknet )", remedy="give -log another name")
+    with write_errors(path):
+        _copies.append(path.open("a", buffering=1, encoding="utf-8", errors="backslashreplace"))
+    _copy(f"# pydarknet: {printable(command)}\n")
+
+
+def _copy(text: str) -> None:
+    """A log that cannot be written costs a warning, never the work."""
+    for file in _copies:
+        try:
+            file.write(text)
+        except OSError as error:
+            _close_copies()
+            log.warning("the log %s ends here: %s", file.name, error.strerror)
+
+
+def _close_copies() -> None:
+    while _copies:
+        with suppress(OSError):
+            _copies.pop().close()
 
 
 class _Stdout:
@@ -26,6 +55,8 @@ class _Stdout:
         self._stream = sys.stdout
 
     def write(self, text: str) -> int:
+        if not isinstance(self._stream, _Stdout):
+            _copy(printable(text))
         try:
             return self._stream.write(printable(text))
         except OSError as cause:  # Python flushes once more on its way out, and would fail again
@@ -42,8 +73,10 @@ class _Stderr(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        line = f"{prefix}{printable(record.getMessage())}\n"
+        _copy(line)
         with suppress(OSError):  # a closed terminal must not stop the save that follows it
-            sys.stderr.write(f"{prefix}{printable(record.getMessage())}\n")
+            sys.stderr.write(line)
             sys.stderr.flush()
 
 
@@ -65,6 +98,7 @@ def standard_streams() -> Iterator[None]:
         with redirect_stdout(_Stdout()):
             yield
     finally:
+        _close_copies()
         log.handlers = handlers
         log.setLevel(level)
 

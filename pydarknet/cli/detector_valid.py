@@ -21,7 +21,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument(
         "-out", type=typed_path, metavar="NAME", help="in place of comp4_det_test_ or coco_results"
     )
-    parser.add_detector_flags()
+    parser.add_detector_flags(nms=None)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -36,23 +36,23 @@ def run(args: argparse.Namespace) -> None:
     network, names = load_detector(args, data)
     make_folder((data.results / f"{args.out}_").parent)
     started = time.perf_counter()
-    findings = _findings(network, paths, args.letter_box or network.dialect.letterbox)
+    findings = _findings(network, paths, args.nms or network.dialect.valid_nms)
     inputs = [data.path, data.train, data.valid, data.difficult, data.names_file]
     first, *others = write_results(kind, data.results, args.out, paths, names, findings, inputs)
     log.info("Total Detection Time: %f Seconds", time.perf_counter() - started)
     print(f"Saved {first}" + (f", and {len(others)} more for the other classes" if others else ""))
 
 
-def _findings(network: "Network", paths: "list[Path]", letterbox: bool) -> "Findings":
+def _findings(network: "Network", paths: "list[Path]", nms: float) -> "Findings":
     from pydarknet.detection.evaluate import prepare_all
     from pydarknet.detection.find import find_objects
 
     dialect, read = network.dialect, 0
     with progress_bar("Detecting", len(paths)) as advance:
-        for index, prepared in enumerate(prepare_all(paths, network, letterbox)):
+        for index, prepared in enumerate(prepare_all(paths, network, dialect.letterbox)):
             if prepared:
                 read += 1
-                yield index, find_objects(network, prepared, dialect.valid_thresh, dialect.valid_nms)
+                yield index, find_objects(network, prepared, dialect.valid_thresh, nms)
             advance()
     if not read:
         raise DataError("no image can be read; paths start from the working folder, or else from the list's")

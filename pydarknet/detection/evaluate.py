@@ -12,6 +12,7 @@ from pydarknet.data.dataset import Dataset, scan
 from pydarknet.data.images import fit_truths, is_io_error
 from pydarknet.detection.find import Detections, objects_in
 from pydarknet.detection.inputs import PreparedImage, read_ahead
+from pydarknet.detection.nms import NMS_THRESH
 from pydarknet.errors import DataError, log
 from pydarknet.formats.data import DataFile
 from pydarknet.jit import compiled
@@ -91,8 +92,15 @@ class Evaluation:
 
 
 def scan_validation(data: DataFile, classes: int) -> tuple[Dataset, Dataset | None]:
-    """The `valid` list, and the `difficult` one: the same images, with boxes that need not be found."""
-    dataset = scan(data.require("valid"), classes)
+    """The `valid` list, and the `difficult` one: the same images, with boxes that need not be found.
+
+    As in the fork, `train` stands in for a missing `valid`.
+    """
+    stands_in = data.valid is None and data.train is not None
+    if stands_in:
+        message = "%s has no `valid` list, so the training images are measured, which flatters the result"
+        log.warning(message, data.path)
+    dataset = scan(data.require("train" if stands_in else "valid"), classes)
     difficult = scan(data.difficult, classes, labels_only=True) if data.difficult else None
     if difficult is not None and len(difficult) != len(dataset):
         raise DataError(
@@ -128,6 +136,7 @@ def evaluate(
     *,
     letterbox: bool,
     iou_thresh: float = 0.5,
+    nms: float = NMS_THRESH,
     difficult: Dataset | None = None,
     with_loss: bool = False,
     advance: Callable[[], None] = lambda: None,
@@ -145,7 +154,7 @@ def evaluate(
                 heads = network.loss(prepared.input, [fitted], training=False)
                 losses.append(sum(head.cost for head in heads) / len(heads))
             outputs = [head.output for head in heads] if with_loss else network.forward(prepared.input)
-            found = objects_in(network, outputs, prepared, LOWEST_SCORE)
+            found = objects_in(network, outputs, prepared, LOWEST_SCORE, nms)
             excused = None if difficult is None else difficult.truths(index)
             matches.append(match_detections(found, truths, iou_thresh, excused))
         findings.append(found)

@@ -1,6 +1,7 @@
 """Class names, and the check that the .data file, the .names file and the cfg agree on their number."""
 
-from pydarknet.errors import DataError
+from pydarknet.dialect import ALEXEYAB
+from pydarknet.errors import DataError, log
 from pydarknet.formats.data import DataFile, read_names
 from pydarknet.formats.files import BUNDLE, StrPath, find_file
 from pydarknet.network.architecture import Architecture
@@ -15,6 +16,10 @@ def class_names(architecture: Architecture, data: DataFile | None = None) -> lis
         names = read_names(BUNDLE / "coco.names") if classes == COCO_CLASSES else None
     else:
         names = read_names(data.names_file) if data.names_file else None
+        if names and len(names) > classes and architecture.dialect.name == ALEXEYAB.name:
+            message = "%s has %d names, but %s has classes=%d; as in the fork, the first names are used"
+            log.warning(message, data.names_file, len(names), architecture.path, classes)
+            return names[:classes]
         require_same_classes(architecture, data, names)
     return names or numbered(classes)
 

@@ -1,7 +1,6 @@
 """The files that `detect` writes: pictures, the AlexeyAB fork's JSON, and labels."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
@@ -11,7 +10,9 @@ import numpy as np
 from pydarknet.detection.draw import draw_detections
 from pydarknet.detection.find import Detections
 from pydarknet.detection.inputs import write_behind
+from pydarknet.detection.json_output import JSON_START, JsonFile, json_entry
 from pydarknet.detection.pictures import PICTURE_SUFFIXES, is_drawn, is_from_opencv, write_picture
+from pydarknet.dialect import ALEXEYAB, Dialect
 from pydarknet.errors import DataError, log
 from pydarknet.formats.files import exists, images_in, some_of
 from pydarknet.formats.labels import label_paths, label_row, new_label_path
@@ -20,30 +21,49 @@ from pydarknet.interrupts import deferred
 
 DEFAULT_NAME = "predictions"
 REMEDY = "give -out another name"
-JSON_START = rb'\A\[\s*(\{\s*"frame_id"|\])'
-BOX_KEYS = ("center_x", "center_y", "width", "height")
+
+
+def without(found: Detections, classes: Iterable[int]) -> Detections:
+    kept = ~np.isin(found.classes, list(classes))
+    return found._replace(boxes=found.boxes[kept], classes=found.classes[kept], scores=found.scores[kept])
+
+
+def shown(found: Detections, names: Sequence[str]) -> Detections:
+    """As in the fork, a class whose name begins with dont_show appears only in label files."""
+    return without(found, (k for k in set(found.classes.tolist()) if names[k].startswith("dont_show")))
 
 
 class Outputs:
     """Use it in a `with` block. However that ends, the JSON is whole and holds the images so far.
 
     `source` is an image, a folder, or None for images that are named later. `out` names the picture,
-    or for a folder the folder of pictures; or it names a JSON file.
+    or for a folder the folder of pictures; or it names a JSON file. The fork takes any name for that, so
+    in its dialect only a picture's suffix makes `out` a picture.
     """
 
-    def __init__(self, source: Path | None, out: str, names: Sequence[str], *, save_labels: bool) -> None:
+    def __init__(
+        self,
+        source: Path | None,
+        out: str | None,
+        names: Sequence[str],
+        dialect: Dialect,
+        *,
+        save_labels: bool,
+    ) -> None:
         self.names, self.save_labels = names, save_labels
-        self.json = Path(out) if out.lower().endswith(".json") else None
-        self.pictures = Path(DEFAULT_NAME if self.json or not out else out)
         self.is_folder = source is not None and source.is_dir()
+        suffix = Path(out or "").suffix.lower()
+        as_the_fork = dialect.name == ALEXEYAB.name and not self.is_folder and suffix not in PICTURE_SUFFIXES
+        self.json = Path(out) if out and (suffix == ".json" or as_the_fork) else None
+        self.pictures = Path(DEFAULT_NAME if self.json or not out else out)
         self.targets: dict[Path, Path] = {}  # the picture for each image of a folder
         if source and self.is_folder:
             self.targets = _pictures_for(source, self.pictures)
         else:
             self.pictures = _as_picture(self.pictures)
             self.check(source)
-        check_outputs([self.json], own=JSON_START, remedy=REMEDY)
-        self._entries: list[str] = []
+        check_outputs([self.json], own=JSON_START, inputs=[source], remedy=REMEDY)
+        self._json_file = JsonFile(self.json) if self.json else None
         self._labelled_before: list[Path] = []
         self._count = 0
         self._stack = ExitStack()
@@ -76,10 +96,11 @@ class Outputs:
 
     def _save(self, path: Path, image: np.ndarray, found: Detections, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
-        write_picture(target, draw_detections(image, found.detections(self.names)))
+        visible = shown(found, self.names)
+        write_picture(target, draw_detections(image, visible.detections(self.names)))
         self._count += 1
-        if self.json:
-            self._entries.append(_json_entry(self._count, path, found, self.names))
+        if self._json_file:
+            self._json_file.add(json_entry(self._count, path, visible, self.names))
         if self.save_labels:
             if any(map(exists, label_paths(path))):
                 self._labelled_before.append(path)
@@ -91,10 +112,8 @@ class Outputs:
             log.info("Saved %d pictures in %s", self._count, self.pictures)
         if self._labelled_before:
             log.warning("these images keep the label file that they have:%s", some_of(self._labelled_before))
-        if self.json and (self._count or not self.json.exists()):
-            with atomic_write(self.json) as file:
-                file.write(("[\n" + ",\n".join(self._entries) + "\n]\n").encode())
-            log.info("Saved %s", self.json)
+        if self._json_file:
+            self._json_file.close()
 
 
 def _pictures_for(folder: Path, out: Path) -> dict[Path, Path]:
@@ -131,21 +150,6 @@ def _pictures_for(folder: Path, out: Path) -> dict[Path, Path]:
 
 def _as_picture(path: Path) -> Path:
     return path if path.suffix.lower() in PICTURE_SUFFIXES else Path(f"{path}.jpg")
-
-
-def _json_entry(number: int, path: Path, found: Detections, names: Sequence[str]) -> str:
-    """Boxes are fractions of the image, and not clipped."""
-    boxes = np.nan_to_num(found.boxes).astype(float).round(6).tolist()  # JSON has no infinity
-    objects = [
-        {
-            "class_id": class_id,
-            "name": names[class_id],
-            "relative_coordinates": dict(zip(BOX_KEYS, box, strict=True)),
-            "confidence": round(score, 6),
-        }
-        for (class_id, score, _), box in zip(found.rows(), boxes, strict=True)
-    ]
-    return json.dumps({"frame_id": number, "filename": str(path), "objects": objects})
 
 
 def _write_labels(path: Path, found: Detections) -> None:

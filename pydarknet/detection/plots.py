@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
+from PIL import Image
 
 from pydarknet.detection.draw import font_file
 from pydarknet.detection.evaluate import Evaluation
@@ -51,6 +52,26 @@ def as_typed(text: str) -> dict[str, Any]:
     """The properties that draw a user's text in a font that has it, and never as a formula."""
     font = {} if text.isascii() else {"fontproperties": FontProperties(fname=font_file(text), size=10)}
     return {"parse_math": False, **font}
+
+
+def draw_anchors(sizes: np.ndarray, anchors: np.ndarray, width: int, height: int) -> bytes:
+    """A PNG file's bytes: each box's size as a dot, in the colour of the anchor that it overlaps most."""
+    shared = np.minimum(sizes[:, None], anchors).prod(axis=2)
+    nearest = (shared / (sizes.prod(axis=1)[:, None] + anchors.prod(axis=1) - shared)).argmax(axis=1)
+    figure = Figure(figsize=(7, 7), layout="constrained")
+    axes = figure.subplots()
+    for number, anchor in enumerate(anchors):
+        colour = f"C{number}"
+        axes.plot(*sizes[nearest == number].T, ".", color=colour, markersize=4, alpha=0.5)
+        axes.plot(*anchor, "X", color=colour, markersize=12, markeredgecolor="black", zorder=3)
+    title = f"{len(anchors)} anchors for {len(sizes)} boxes, at {width} x {height}"
+    axes.set(title=title, xlabel="width", ylabel="height", xlim=(0, None), ylim=(0, None))
+    axes.grid(alpha=0.3)
+    return png(figure)
+
+
+def pixels_of(png_bytes: bytes) -> np.ndarray:
+    return np.asarray(Image.open(io.BytesIO(png_bytes)).convert("RGB"))
 
 
 def png(figure: Figure) -> bytes:

@@ -34,20 +34,35 @@ USUAL_RATE = 25.0  # frames a second, where the source does not tell
 
 
 class Video:
-    """A file, a stream's URL, or a camera's number."""
+    """A file, a stream's URL, a GStreamer pipeline, or a camera's number.
 
-    def __init__(self, source: str | int) -> None:
-        self.is_file = isinstance(source, str) and "://" not in source
+    A camera is asked for the size and the rate, and gives the nearest that it has.
+    """
+
+    def __init__(
+        self, source: str | int, width: int | None = None, height: int | None = None, rate: int | None = None
+    ) -> None:
+        is_pipeline = isinstance(source, str) and " ! " in source and not exists(source)
+        if is_pipeline and not cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
+            raise DataError(
+                "this OpenCV is built without GStreamer, as those from pip are; give the camera as -c N or "
+                "the stream as its URL, or use a build that has GStreamer, such as the system's"
+            )
+        self.is_file = isinstance(source, str) and "://" not in source and not is_pipeline
         self.name = source if isinstance(source, str) else f"camera {source}"
         if self.is_file and not exists(self.name):
             raise DataError(f"cannot find the video {source}")
-        self._capture = cv2.VideoCapture(source)
+        self._capture = cv2.VideoCapture(source, cv2.CAP_GSTREAMER if is_pipeline else cv2.CAP_ANY)
         if not self._capture.isOpened():
             why = f"it looks like {looks_like(self.name)}" if self.is_file else "it does not answer"
             raise DataError(f"cannot open {self.name} as a video: {why}")
+        wishes = {cv2.CAP_PROP_FRAME_WIDTH: width, cv2.CAP_PROP_FRAME_HEIGHT: height, cv2.CAP_PROP_FPS: rate}
+        granted = [self._capture.set(key, value) for key, value in wishes.items() if value]
+        if not all(granted):
+            log.warning("%s keeps its own size or rate", self.name)
         self.shape = _shape(self._capture)
-        rate = self._capture.get(cv2.CAP_PROP_FPS)
-        self.rate = rate if 0 < rate <= 1000 else USUAL_RATE
+        stated = self._capture.get(cv2.CAP_PROP_FPS)
+        self.rate = stated if 0 < stated <= 1000 else USUAL_RATE
 
     def close(self) -> None:
         self._capture.release()

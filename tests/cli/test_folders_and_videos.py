@@ -118,14 +118,14 @@ def test_demo_explains_what_it_cannot_do(demo, words, message):
 
 
 def test_ctrl_c_leaves_a_playable_video_and_valid_json(demo, test, monkeypatch):
-    turns = cycle([find.find_objects, find.find_objects, None])
+    turns = cycle([find.objects_in, find.objects_in, None])
 
-    def find_objects(*arguments):
+    def objects_in(*arguments):
         if real := next(turns):
             return real(*arguments)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(find, "find_objects", find_objects)
+    monkeypatch.setattr(find, "objects_in", objects_in)
     assert (
         demo("in.avi", "-out_filename", "out.mp4").status
         == test("job/images", "-out", "x.json").status

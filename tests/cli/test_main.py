@@ -52,7 +52,7 @@ def test_flags_go_anywhere_on_the_line(trained, cli):
     assert FINAL.read_bytes() == trained
 
 
-@pytest.mark.parametrize("flag", ["-see", "-clea", "-iou", "--seed"])
+@pytest.mark.parametrize("flag", ["-see", "-clea", "-iou", "--see"])
 def test_flags_are_not_abbreviated(cli, flag):
     result = cli(*TRAIN, flag, 1)
     assert result.status == 2
@@ -89,5 +89,5 @@ def test_a_missing_file_gives_one_message(job, cli, words):
 
 
 def test_a_gpu_that_is_not_there_never_becomes_the_cpu(job, cli):
-    assert cli(*TRAIN, "-i", 99).status == 1
+    assert cli(*TRAIN, "-device", "cuda:99").status == 1
     assert not FINAL.exists()

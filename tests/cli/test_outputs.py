@@ -196,11 +196,11 @@ def test_a_full_disk_leaves_nothing_of_init(run):
 @posix
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_a_signal_leaves_a_playable_video_and_valid_json(run, monkeypatch, name):
-    number, real, calls = getattr(signal, name), find.find_objects, count(1)
+    number, real, calls = getattr(signal, name), find.objects_in, count(1)
     if signal.getsignal(number) == signal.SIG_IGN and name == "SIGHUP":
         pytest.skip("running under nohup")
 
-    def find_objects(*arguments):
+    def objects_in(*arguments):
         if next(calls) % 3 == 0:
             try:
                 signal.raise_signal(number)
@@ -208,7 +208,7 @@ def test_a_signal_leaves_a_playable_video_and_valid_json(run, monkeypatch, name)
                 signal.raise_signal(signal.SIGTERM)  # a second one must not break into the cleanup
         return real(*arguments)
 
-    monkeypatch.setattr(find, "find_objects", find_objects)
+    monkeypatch.setattr(find, "objects_in", objects_in)
     assert run(f"{DEMO} -out_filename out.mp4").status == 128 + number
     assert run(f"{TEST} job/images -out x.json").status == 128 + number
     capture = cv2.VideoCapture("out.mp4")
