@@ -14,6 +14,7 @@ from pydarknet.data.gpu_augmenter import GpuAugmenter
 from pydarknet.data.placement import Augmenter, HsvJitter, Placement, Span
 from pydarknet.devices.comparison import LIMITS, CheckFailed, Comparison, Errors, blaming
 from pydarknet.errors import log
+from pydarknet.layers.classifier_head import ClassifierHead
 from pydarknet.layers.detection_head import DetectionHead
 from pydarknet.layers.head import Head
 from pydarknet.layers.passes import Shape
@@ -51,6 +52,7 @@ CFGS = (
     NET + "adam=1 " + LAST + YOLO + "loss=yolov3",
     NET + LAST + YOLO + "loss=yolov5",
     NET + LAST + "[region] classes=2 num=2 anchors=1,2,4,3 softmax=1",
+    NET + "[crop] crop_width=9 crop_height=7 flip=1 exposure=1.2 [connected] output=5 [softmax]",
 )
 
 
@@ -174,7 +176,9 @@ def _random_parameters(architecture: Architecture) -> Parameters:
 
 
 def _random_truths(random: np.random.Generator, head: Head) -> np.ndarray:
-    """A small box, a middling one and a large one. For another kind of head, one row of zeros."""
+    """A small box, a middling one and a large one, or a class. For another kind of head, a row of zeros."""
+    if isinstance(head, ClassifierHead):
+        return np.array([[random.integers(head.classes), 1]])
     if not isinstance(head, DetectionHead):
         return np.zeros((1, head.truth_width))
     sizes = random.uniform(0.8, 1.2, (3, 2)) * [[0.05], [0.25], [0.6]]

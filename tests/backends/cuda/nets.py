@@ -1,6 +1,11 @@
 """A small net with every kind of layer, and channel counts that are and are not multiples of 4."""
 
+import re
+from pathlib import Path
+
 import numpy as np
+
+import pydarknet
 
 BATCH, SUBDIVISIONS, SIDE, CLASSES = 4, 2, 16, 2
 
@@ -47,6 +52,12 @@ def write_cfg(folder, head="yolov3", options=""):
     path = folder / "net.cfg"
     path.write_text("\n".join(sections))
     return path
+
+
+def scalar_functions():
+    """The names of the functions that layers give to `each`."""
+    layers = "".join(path.read_text() for path in Path(pydarknet.__file__).with_name("layers").glob("*.py"))
+    return set(re.findall(r"\.each\(\s*(?:\w+\.)*(\w+)", layers))
 
 
 def make_batch(seed):

@@ -4,14 +4,13 @@ import ctypes
 import re
 from functools import cache
 from importlib import metadata
-from pathlib import Path
 
+import classifiers
 import numpy as np
 import pytest
 from backends.cuda.devices import IdleDevice
-from backends.cuda.nets import HEADS, make_batch, write_cfg
+from backends.cuda.nets import HEADS, make_batch, scalar_functions, write_cfg
 
-import pydarknet
 from pydarknet.activations import Activation
 from pydarknet.backends.cuda.launch import kernels_source
 from pydarknet.backends.cuda.ops import CudaOps
@@ -94,12 +93,15 @@ def losses(tmp_path_factory):
         images, truths = make_batch(0)
         network.forward(images)
         network.accumulate(images, truths)
+    cfg = tmp_path_factory.mktemp("classifier") / "net.cfg"
+    cfg.write_text(classifiers.NETS["crop"])
+    network = Network(architecture := Architecture(cfg), Parameters(architecture), device=CudaOps(device))
+    network.accumulate(np.zeros((4, 3, 7, 9), np.float32), [0] * 4)
     return device.sources
 
 
 def test_the_nets_of_these_tests_reach_every_function_that_is_given_to_each(losses):
-    layers = "".join(path.read_text() for path in Path(pydarknet.__file__).with_name("layers").glob("*.py"))
-    functions = set(re.findall(r"\.each\(\s*(?:\w+\.)*(\w+)", layers))
+    functions = scalar_functions()
     built = {re.search(r"^KERNEL each.*\{ (\w+)_\d+\(", source, re.MULTILINE)[1] for source in losses}
     assert "forward_yolo_layer" in functions
     assert functions <= built, "add the new head to HEADS in nets.py"

@@ -11,7 +11,7 @@ import nets
 import numpy as np
 import pytest
 from backends.cuda.devices import DEVICES, HostDevice, open_device
-from backends.cuda.nets import write_cfg
+from backends.cuda.nets import scalar_functions, write_cfg
 from jobs import CFG, DATA, FINAL, TRAIN, edit, make_job
 
 import pydarknet
@@ -116,6 +116,7 @@ def test_a_sound_device_passes(device, precision, mode):
     errors = Errors()
     check_gpu(open_device(device, precision).device, mode, errors)
     assert {"conv_forward", "conv_backward", "conv_gradient", "the loader's resampling"} <= errors.keys()
+    assert scalar_functions() <= errors.keys(), "add the new layer to CFGS in devices/self_check.py"
     assert ("a replayed graph" in errors) == (mode is Mode.GRAPHS)
 
 
