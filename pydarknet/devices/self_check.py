@@ -53,6 +53,12 @@ CFGS = (
     NET + LAST + YOLO + "loss=yolov5",
     NET + LAST + "[region] classes=2 num=2 anchors=1,2,4,3 softmax=1",
     NET + "[crop] crop_width=9 crop_height=7 flip=1 exposure=1.2 [connected] output=5 [softmax]",
+    NET + "[connected] output=48 [detection] classes=2 coords=4 side=2 num=2 sqrt=1",
+    NET
+    + _convolution(22, 1, "linear", "stride=2") * 2
+    + "[shortcut] from=-2 weights_type=per_channel weights_normalization=softmax "
+    + YOLO.replace("yolo", "Gaussian_yolo"),
+    NET + LAST + "[region] classes=2 num=2 anchors=1,2,4,3 softmax=1 tree=self-check.tree",
 )
 
 
@@ -60,6 +66,7 @@ def check_gpu(device: "Device", mode: Mode, errors: Errors) -> None:
     """Against the CPU. Raises CheckFailed at the first operation that differs."""
     try:
         with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "self-check.tree").write_text("a -1\nb -1\n")
             for number, text in enumerate(CFGS):
                 cfg = Path(folder, f"self-check-{number}.cfg")
                 cfg.write_text("\n".join(text.split()))
@@ -156,12 +163,12 @@ class _Trial:
         images = random.random((network.settings.batch, self.size.c, self.size.h, self.size.w), np.float32)
         truths = [_random_truths(random, network.architecture.last_head) for _ in images]
         results = {"output": network.forward(images)} if self.inference else {}
-        results["loss"] = [
-            np.array([head.cost for head in heads]) for heads in network.accumulate(images, truths)
-        ]
-        network.update(RATE)
-        results["momentum"] = list(network.optimizer_state().values())
-        results["update"] = [self.ops.to_host(array) - values for array, values in pairs]
+        if not getattr(network.architecture.last_head, "tree", None):  # a tree can only predict
+            stats = network.accumulate(images, truths)
+            network.update(RATE)
+            results["loss"] = [np.array([head.cost for head in heads]) for heads in stats]
+            results["momentum"] = list(network.optimizer_state().values())
+            results["update"] = [self.ops.to_host(array) - values for array, values in pairs]
         return {name: np.concatenate(arrays, axis=None, dtype=np.float32) for name, arrays in results.items()}
 
 

@@ -8,6 +8,7 @@ from importlib import metadata
 import classifiers
 import numpy as np
 import pytest
+import rare_nets
 from backends.cuda.devices import IdleDevice
 from backends.cuda.nets import HEADS, make_batch, scalar_functions, write_cfg
 
@@ -20,6 +21,7 @@ from pydarknet.data.placement import HsvJitter, Placement, Span
 from pydarknet.network.architecture import Architecture
 from pydarknet.network.network import Network
 from pydarknet.network.parameters import Parameters
+from pydarknet.study.crosscheck.samples import random_batches
 
 ARCHITECTURES = ["sm_75", "sm_90"]
 
@@ -93,10 +95,16 @@ def losses(tmp_path_factory):
         images, truths = make_batch(0)
         network.forward(images)
         network.accumulate(images, truths)
+    for name in "yolov1", "gaussian", "shortcuts":
+        network = rare_nets.network(name, tmp_path_factory.mktemp(name), CudaOps(device))
+        network.accumulate(*random_batches(network.architecture, 1, 0)[0])
+        network.update(0.001)
+    images = np.zeros((4, 3, 8, 12), np.float32)
+    rare_nets.network("yolo9000", tmp_path_factory.mktemp("tree"), CudaOps(device)).forward(images)
     cfg = tmp_path_factory.mktemp("classifier") / "net.cfg"
     cfg.write_text(classifiers.NETS["crop"])
     network = Network(architecture := Architecture(cfg), Parameters(architecture), device=CudaOps(device))
-    network.accumulate(np.zeros((4, 3, 7, 9), np.float32), [0] * 4)
+    network.accumulate(images[:, :, :7, :9], [0] * 4)
     return device.sources
 
 

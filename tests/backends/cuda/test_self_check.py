@@ -7,9 +7,11 @@ from importlib.resources import files
 from pathlib import Path
 from weakref import ref
 
+import classifiers
 import nets
 import numpy as np
 import pytest
+import rare_nets
 from backends.cuda.devices import DEVICES, HostDevice, open_device
 from backends.cuda.nets import scalar_functions, write_cfg
 from jobs import CFG, DATA, FINAL, TRAIN, edit, make_job
@@ -256,6 +258,15 @@ def test_sound_kernels_pass_on_varied_networks_whose_parameters_stay_as_they_wer
         check_network(open_device(device, precision).device, Mode.GRAPHS, checked)
         np.testing.assert_equal(checked[0], fresh[0])
         assert (checked.seen, architecture.settings.batch) == (0, batch)
+
+
+@pytest.mark.parametrize("name", ["yolov1", "fork layers", "shortcuts", "normalized", "cost of a map"])
+def test_sound_kernels_pass_on_the_rarer_layers(name, tmp_path, caplog):
+    (tmp_path / "net.cfg").write_text((rare_nets.NETS | classifiers.NETS)[name])
+    check_network(
+        open_device("kernels-on-host").device, Mode.GRAPHS, Parameters(Architecture(tmp_path / "net.cfg"))
+    )
+    assert not warnings(caplog)
 
 
 def test_a_network_that_does_not_fit_is_not_taken_for_a_fault(install, capsys):
