@@ -161,9 +161,12 @@ class _Run:
             if (name in LEARNED) != learned:
                 continue
             change = norm(theirs - before[index, name])
-            if name == "rolling_mean":  # a mean may be 0, so it is measured against its deviation
-                rate = self.case.architecture.dialect.batch_norm.rolling_rate
-                change = max(change, rate * norm(np.sqrt(after[index, "rolling_variance"])))
+            if not learned:  # settled statistics hardly change, so measure against what a batch adds to them
+                rate, variance = (
+                    self.case.architecture.dialect.batch_norm.rolling_rate,
+                    after[index, "rolling_variance"],
+                )
+                change = max(change, rate * norm(np.sqrt(variance) if name == "rolling_mean" else variance))
             error = partial(_error_of_change, change, roundings)
             self.compare(index, column, [each[index, name] for each in ours], theirs, error)
 
