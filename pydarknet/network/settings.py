@@ -54,6 +54,12 @@ class Settings:
         self.width = section.integer("width", low=1)
         self.height = section.integer("height", low=1)
         self.channels = section.integer("channels", low=1)
+        window = section.integers("window", ())
+        if len(window) > 2 or any(side < 1 for side in window):
+            raise section.error(
+                "window takes a width and a height from 1 up, such as window=832,608", "window"
+            )
+        self.window: tuple[int, int] | None = (window[0], window[-1]) if window else None
 
         self.learning_rate = section.number("learning_rate", 0.001, low=0)
         self.momentum = section.number("momentum", 0.9, low=0, high=1)
