@@ -46,7 +46,7 @@ NETS = {
         conv(4, 3, antialiasing=2), head((0, 1)),
     ]),
     "shortcuts": "".join([
-        STEM, conv(6), weighted(0, "per_channel", "softmax"), conv(4, 3, stride=2),
+        STEM, conv(6), weighted(0, "per_channel", "softmax"), conv(4, 3),
         section("route", layers=2),
         conv(6), weighted("0,1,3", "per_feature", "relu", activation="leaky"),
         weighted(1, "per_channel", "relu"), weighted("2,5", "per_layer", "softmax"), head((0, 1)),

@@ -19,8 +19,8 @@ HIER_THRESH = 0.5  # the default of -hier
 
 
 class Tree:
-    def __init__(self, parents: np.ndarray) -> None:
-        self.parents = parents
+    def __init__(self, path: Path, parents: np.ndarray) -> None:
+        self.path, self.parents = path, parents
         self.starts = np.r_[0, np.flatnonzero(np.diff(parents)) + 1, len(parents)]  # of groups, then the end
         self.is_leaf = ~np.isin(np.arange(len(parents)), parents)
         self._children = {
@@ -77,7 +77,7 @@ def read_tree(section: Section) -> Tree | None:
             parents.append(parent)
     if not parents:
         raise section.error(f"{path} has no classes", "tree")
-    return Tree(np.array(parents))
+    return Tree(path, np.array(parents))
 
 
 def read_map(path: Path, classes: int) -> np.ndarray:

@@ -28,7 +28,8 @@ class GaussianYolo(YoloV4):
         super().__init__(section, context)
         self.uc_normalizer = section.number("uc_normalizer", 1.0, low=0)
         section.choice("yolo_point", ["center"], "center")
-        section.refuse(new_coords=0, focal_loss=0)  # the fork's layer reads neither
+        self.options = self.options._replace(new_coords=0, focal_loss=0)  # the fork's layer reads neither
+        self.loss_arguments = (self.options,)
 
     def predict(self, run: Pass, tensors: HeadTensors) -> None:
         if tensors.record:

@@ -65,6 +65,9 @@ class Head(Layer):
         """What `Network.loss` returns for this head."""
         raise NotImplementedError
 
+    def start_logits(self, values: dict[str, np.ndarray]) -> None:
+        """Adjust the random initial parameters of the layer above."""
+
     def layer_above(self, layers: Sequence[Layer]) -> Layer | None:
         """The layer that makes the logits, if one with parameters lies directly above."""
         return layers[self.index - 1] if self.index and layers[self.index - 1].parameter_shapes() else None

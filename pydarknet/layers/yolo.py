@@ -1,5 +1,6 @@
 """[yolo]: YOLOv3's detection layer. This file reads its options; the loss is in `loss/yolo.py`."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ class Yolo(DetectionHead):
         self.max_boxes = section.integer("max", low=1) if "max" in section else None
         if context.dialect.crops:
             self.resize = section.number("resize", 1.0, low=0.01, high=100)
+        self.prior = section.number("prior", 0.0, low=0, high=0.5)
         self.read_assignment(section)
         self.channels_per_class = len(self.mask)
 
@@ -47,6 +49,14 @@ class Yolo(DetectionHead):
             )
         self.ignore_thresh = section.number("ignore_thresh", 0.5, low=0)
         self.truth_thresh = section.number("truth_thresh", 1.0, low=0)
+
+    def start_logits(self, values: dict[str, np.ndarray]) -> None:
+        """With `prior`, every slot starts with that objectness, and each class at 1 / classes."""
+        if self.prior and "biases" in values:
+            biases = values["biases"].reshape(len(self.mask), self.first_class + self.classes, -1)
+            biases[:, self.first_class - 1] = math.log(self.prior / (1 - self.prior))
+            biases[:, self.first_class :] = -math.log(max(self.classes - 1, 1))
+            values["weights"] *= 0.1
 
     def wanted_channels(self, classes: int) -> int:
         return len(self.mask) * (self.first_class + classes)

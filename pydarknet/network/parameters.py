@@ -28,7 +28,13 @@ class Parameters:
         if index not in self._values:  # only now, since drawing yolov3's weights takes a second
             random = np.random.default_rng([self.seed, index])
             self._values[index] = self.architecture.layers[index].initial_parameters(random)
+            for head in self.architecture.heads:
+                if head.index == index + 1:
+                    head.start_logits(self._values[index])
         return self._values[index]
+
+    def __setitem__(self, index: int, values: Values) -> None:
+        self._values[index] = values
 
     def load(self, path: StrPath, *, complete: bool, upto: int | None = None) -> bool:
         """Read a .weights file, and return whether it reached the last layer.

@@ -1,4 +1,4 @@
-"""YOLOv2's head and the fork's, through the commands."""
+"""The heads of YOLOv1, YOLOv2 and the fork, through the commands."""
 
 import re
 from pathlib import Path
@@ -12,6 +12,12 @@ BODY = TINY[: TINY.index("[yolo]")]
 HEADS = {
     "region": ("pjreddie", BODY + "[region]\nanchors=.5,.5, .8,.8\nnum=2\nclasses=3\nsoftmax=1\nrescore=1\n"),
     "yolov4": ("alexeyab", TINY + "iou_loss=ciou\niou_normalizer=.07\niou_thresh=.2\nnms_kind=diounms\n"),
+    "gaussian": ("alexeyab", TINY.replace("[yolo]", "[Gaussian_yolo]").replace("filters=16", "filters=24")),
+    "yolov1": (
+        "pjreddie",
+        BODY + "[local]\nfilters=4\nactivation=leaky\n[connected]\noutput=52\nactivation=linear\n"
+        "[detection]\nclasses=3\nside=2\nnum=2\nsqrt=1\nrescore=1\nnoobject_scale=.5\n",
+    ),
 }
 
 
@@ -28,9 +34,11 @@ def test_a_head_trains_detects_is_measured_and_is_explained(job, cli, name):
     for words, expected in [
         (("detector", "test", DATA, CFG, FINAL, image, "-thresh", 0.01), r"\w+: \d+%"),
         (("detector", "map", DATA, CFG, FINAL), "mean average precision"),
-        (("explain", DATA, CFG, FINAL, image), "objective"),
+        (("detector", "recall", DATA, CFG, FINAL), "Recall"),
+        (("info", CFG), "3 classes"),
+        (("explain", DATA, CFG, FINAL, image), "keeps no record" if name == "gaussian" else "objective"),
     ]:
         result = cli(*words)
-        assert result.status == 0
-        assert f"Dialect: {dialect}" in result.out + result.err
-        assert re.search(expected, result.out)
+        assert result.status == (expected == "keeps no record")
+        assert f"ialect: {dialect}" in result.out + result.err
+        assert re.search(expected, result.err if result.status else result.out)

@@ -167,3 +167,18 @@ def test_other_kinds_of_network_are_refused_by_name(text, kind, tmp_path):
     (tmp_path / "net.cfg").write_text(text)
     with pytest.raises(CfgError, match=f"a {kind} network"):
         Architecture(tmp_path / "net.cfg")
+
+
+def test_measured_statistics_go_to_the_layer_that_owns_them(tmp_path):
+    network = rare_nets.network("fork layers", tmp_path, "reference")
+    statistics = network.batch_statistics(np.random.default_rng(0).random((2, 3, 8, 12), np.float32))
+    assert sorted(statistics) == [0, 1, 9, 11]
+    network.set_statistics([statistics])
+
+
+@pytest.mark.parametrize(("kind", "first_class"), [("yolo", 5), ("Gaussian_yolo", 9)])
+def test_a_new_head_starts_at_its_prior(kind, first_class, tmp_path):
+    logits = nets.conv(2 * (first_class + 4), batch_normalize=0, activation="linear")
+    head = nets.section(kind, anchors="1,2,3,4", num=2, classes=4, prior=0.01)
+    (output,) = load(nets.net(1, 1) + logits + head, tmp_path).forward(np.zeros((1, 3, 1, 1), np.float32))
+    np.testing.assert_allclose(output.reshape(2, -1)[:, first_class - 1 :], [[0.01] + [0.25] * 4] * 2, 1e-5)

@@ -1,11 +1,13 @@
 """One cfg and its weights, made ready for both sides."""
 
+import os
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pydarknet.backends.reference import Ops
 from pydarknet.formats.cfg import edit_cfg
+from pydarknet.layers.base import Layer
 from pydarknet.layers.dropout import Dropout
 from pydarknet.network.architecture import Architecture
 from pydarknet.network.device_parameters import DeviceParameters
@@ -79,6 +81,7 @@ class Case:
         changes = {
             layer.section: {key: 0 for key in PARTIAL_FILE_KEYS if key in layer.section}
             | ({"probability": 0} if isinstance(layer, Dropout) else {})
+            | _files_of(layer)
             for layer in self.layers
         }
         changes[net.section] = {
@@ -90,3 +93,10 @@ class Case:
         cfg = self.folder / "network.cfg"
         cfg.write_text(edit_cfg(self.architecture.path, changes), "utf-8", errors="replace")
         darknet.c.load(cfg, self.weights, training)
+
+
+def _files_of(layer: Layer) -> dict[str, object]:
+    """C runs in another folder. It insists on reading `map`, though only training uses it."""
+    tree = getattr(layer, "tree", None)
+    files = {"tree": tree and tree.path.resolve(), "map": os.devnull}
+    return {key: path for key, path in files.items() if key in layer.section}

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pydarknet.activations import Activation
 from pydarknet.layers.base import Layer
 from pydarknet.layers.convolutional import Convolutional
 from pydarknet.study.crosscheck.case import Case
@@ -60,6 +61,8 @@ def compare_fused(case: Case, images: np.ndarray, theirs: Arrays) -> list[Check]
 def _explain(layer: Layer, theirs: np.ndarray) -> str:
     if not np.isfinite(theirs).all():
         return "the other side's output holds nan or inf"
+    if getattr(layer, "activation", None) == Activation.RELU6 and not theirs.any():
+        return "the fork's CPU build gives 0 for relu6"
     if isinstance(layer, Convolutional):
         window = layer.conv.window
         if window.size == 1 and (window.stride_x > 1 or window.padding):

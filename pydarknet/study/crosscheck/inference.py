@@ -7,6 +7,8 @@ import numpy as np
 from pydarknet.data.images import write_image
 from pydarknet.detection.inputs import PreparedImage, prepare
 from pydarknet.errors import DarknetError
+from pydarknet.layers.detection_head import detection_heads
+from pydarknet.layers.region import Region
 from pydarknet.study.crosscheck.case import Case
 from pydarknet.study.crosscheck.child import Darknet
 from pydarknet.study.crosscheck.forward import compare_fused, compare_layers, compare_shapes
@@ -46,10 +48,15 @@ def compare_inference(
         outputs = darknet.c.predict(images)
         checks += compare_layers(case, images, outputs) + compare_fused(case, images, outputs)
         checks += [decoding, compare_resizing(case, decoded, images[0], letterbox)]
-        if case.heads:
+        if detection_heads(case.heads):
             theirs = PreparedImage(decoded.transpose(1, 2, 0), images, letterbox)
             checks += compare_detections(case, darknet, ours, theirs, outputs, thresh, decoding)
 
+    if darknet.build.dialect == "pjreddie-cpu":
+        trees = [head.index for head in case.heads if isinstance(head, Region) and head.tree]
+        for check in checks:
+            if check.layer in trees:
+                check.note = "C's CPU build gives nan with a tree, so its softmax was rerun as on its GPU"
     if complaints and (first := next((check for check in checks if check.differs), None)):
         first.note = "; ".join(filter(None, [first.note, f"C said of the cfg: {complaints[0]}"]))
     return checks, images

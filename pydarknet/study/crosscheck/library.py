@@ -3,13 +3,17 @@
 import ctypes
 import os
 import pickle
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pydarknet.activations import logistic
 from pydarknet.errors import DarknetError
+from pydarknet.formats.tree import HIER_THRESH
+from pydarknet.loss.yolov1 import SMALLEST
 from pydarknet.study.crosscheck.builds import Build, identify
 from pydarknet.study.crosscheck.header import read_header
 
@@ -20,8 +24,8 @@ PROBE = "[net]\nbatch=1\nwidth=7\nheight=5\nchannels=2\n[conv]\nfilters=3\n[conv
 UNDECLARED = """
 image load_image(char *, int, int, int);
 void gradient_array(const float *, int, ACTIVATION, float *);
+void softmax_cpu(float *, int, int, int, int, int, int, float, float *);
 """
-TREE_THRESH = 0.5  # the default of C's -hier
 
 
 class Library:
@@ -67,11 +71,16 @@ class Library:
 
     def shapes(self) -> list[tuple[int, ...]]:
         """Each layer's output: (C, H, W), or just the count where C keeps no shape."""
-        shapes = ((l.out_c, l.out_h, l.out_w) for l in self._layers)
+        layers = [self._last_stage(l) for l in self._layers]
+        shapes = ((l.out_c, l.out_h, l.out_w) for l in layers)
         return [
             shape if np.prod(shape) == l.outputs else (l.outputs,)
-            for shape, l in zip(shapes, self._layers, strict=True)
+            for shape, l in zip(shapes, layers, strict=True)
         ]
+
+    def _last_stage(self, l: Any) -> Any:
+        """The fork's `antialiasing` is a layer within the layer."""
+        return l.input_layer[0] if self.build.fork and l.antialiasing else l
 
     def save(self, path: Path) -> None:
         self.c.save_weights(self.net, bytes(path))
@@ -93,16 +102,45 @@ class Library:
         """Every layer's output."""
         predict = self.c.network_predict_ptr if self.build.fork else self.c.network_predict
         predict(self.net, self._pointer(image))
+        for index, l in enumerate(self._layers):
+            if l.type == self.c.REGION and l.softmax_tree and self.build.dialect == "pjreddie-cpu":
+                self._activate_tree(l, self._layers[index - 1])
         return self.outputs()
 
     def outputs(self) -> Arrays:
-        return {index: self._tensor(l, "output") for index, l in enumerate(self._layers)}
+        """As ours are defined: [cost]'s is its input, and [region]'s is the original's."""
+        outputs: Arrays = {}
+        for index, l in enumerate(self._layers):
+            outputs[index] = self._tensor(self._last_stage(l), "output")
+            if l.type == self.c.COST and index:
+                outputs[index] = outputs[index - 1]
+            elif l.type == self.c.REGION and self.build.fork:  # by cell, with x and y not yet activated
+                slots = outputs[index].reshape(l.batch, l.h * l.w, l.n, -1)
+                slots[..., :2] = logistic(slots[..., :2])
+                outputs[index] = slots.transpose(0, 2, 3, 1).reshape(-1)
+        return outputs
+
+    def _activate_tree(self, l: Any, before: Any) -> None:
+        """The CPU build runs a tree's softmax with wrong strides, at temperature 0. Redo it as on the GPU."""
+        cells, tree, logits = l.w * l.h, l.softmax_tree, self._tensor(before, "output")
+        slots = logits.reshape(l.batch * l.n, -1, cells).copy()
+        slots[:, [0, 1, 4]] = logistic(slots[:, [0, 1, 4]])
+        self._write(l, "output", slots.reshape(-1))
+        for group in range(tree.groups):
+            first, size = (5 + tree.group_offset[group]) * cells, tree.group_size[group]
+            layout = size, len(slots), slots[0].size, cells, 1, cells
+            self.c.softmax_cpu(before.output + first, *layout, 1, l.output + first)
 
     def detect(self, width: int, height: int, thresh: float, nms: float, letterbox: bool) -> np.ndarray:
         """After `predict`, a row of class, confidence, x, y, w, h for each detection."""
         count, last = self.ffi.new("int *"), self._layers[-1]
-        arguments = self.net, width, height, thresh, TREE_THRESH, self.ffi.NULL, 1, count
+        if last.type == self.c.DETECTION:  # its boxes are never relative, but scaled by this size
+            width = height = 1
+        output = self._floats(last.output, last.outputs)
+        saved = output.copy()  # decoding a tree overwrites it
+        arguments = self.net, width, height, thresh, HIER_THRESH, self.ffi.NULL, 1, count
         found = self.c.get_network_boxes(*arguments, *([letterbox] if self.build.fork else []))
+        output[:] = saved
         if self.build.fork and last.nms_kind != self.c.DEFAULT_NMS:
             self.c.diounms_sort(found, count[0], last.classes, nms, last.nms_kind, last.beta_nms)
         else:
@@ -119,20 +157,35 @@ class Library:
     def start_training(self, seen: int) -> int:
         """Returns how many truths an image may have."""
         self.net.seen[0], self.net.train = seen, 1
-        return min(self.net.truths // 5, self._layers[-1].max_boxes)
+        last = self._layers[-1]
+        is_list = last.type in (self.c.YOLO, self.c.REGION)
+        return min(self.net.truths // 5, last.max_boxes) if is_list else sys.maxsize
 
     def forward(self, images: np.ndarray, truths: Sequence[np.ndarray]) -> float:
         """One subdivision. Returns the mean of the heads' costs."""
         net = self.net
         self._floats(net.input, images.size)[:] = images.reshape(-1)
-        all_rows = self._floats(net.truth, net.batch * net.truths).reshape(net.batch, -1, 5)
-        all_rows[...] = 0
-        for rows, truth in zip(all_rows, truths, strict=True):
-            rows[: len(truth)] = np.roll(truth, -1, axis=1)  # C puts the class last
+        theirs = self._floats(net.truth, net.batch * net.truths).reshape(net.batch, -1)
+        theirs[...] = 0
+        for out, rows in zip(theirs, truths, strict=True):
+            self._write_truths(rows, out)
         net.seen[0] += net.batch
         self.c.forward_network(net)
         self._symbols.fflush(None)
         return net.cost[0]
+
+    def _write_truths(self, rows: np.ndarray, out: np.ndarray) -> None:
+        """One image's, as C's loader leaves them for the last layer."""
+        last = self._layers[-1]
+        if last.type in (self.c.SOFTMAX, self.c.COST):
+            out[rows[:, 0].astype(int)] = rows[:, 1]
+        elif last.type == self.c.DETECTION:
+            cells = out.reshape(last.side, last.side, -1)
+            for kind, x, y, w, h in rows[rows[:, 3:].min(axis=1) >= SMALLEST][::-1]:  # a cell keeps its first
+                (column, x), (row, y) = (divmod(min(at, 0.999999) * last.side, 1) for at in (x, y))
+                cells[int(row), int(column)] = 1, *(np.arange(last.classes) == kind), x, y, w, h
+        else:
+            out[: rows.size] = np.roll(rows, -1, axis=1).reshape(-1)  # C puts the class last
 
     def costs(self) -> dict[int, float]:
         return {index: l.cost[0] for index, l in enumerate(self._layers) if l.cost}

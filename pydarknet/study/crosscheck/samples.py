@@ -26,9 +26,13 @@ def lively_parameters(architecture: Architecture, seed: int) -> Parameters:
         inputs = [squares[index] for index in layer.inputs]
         square = sum(inputs) if isinstance(layer, Shortcut) else max(inputs)
         if layer.parameter_shapes():
-            parameters[layer.index].update(_draw(layer, square, np.random.default_rng([seed, layer.index])))
+            parameters[layer.index] = _draw(layer, square, np.random.default_rng([seed, layer.index]))
+        if layer.owner.parameter_shapes():
             square = 1.0
-        outputs = activate(getattr(layer, "activation", Activation.LINEAR), math.sqrt(square) * normal)
+        activation = getattr(layer, "activation", Activation.LINEAR)
+        if isinstance(layer, Shortcut) and activation in (Activation.LEAKY, Activation.RELU):
+            activation = Activation.LINEAR  # a ResNet's sum is mostly positive, so little of it is lost
+        outputs = activate(activation, math.sqrt(square) * normal)
         squares[layer.index] = float(np.mean(outputs**2))
     return parameters
 
@@ -36,6 +40,8 @@ def lively_parameters(architecture: Architecture, seed: int) -> Parameters:
 def _draw(layer: Layer, input_square: float, random: np.random.Generator) -> dict[str, np.ndarray]:
     """Some variances are small, since only those show where a batch norm puts its epsilon."""
     shapes = layer.parameter_shapes()
+    if "weights" not in shapes:  # a weighted [shortcut]
+        return {"scales": random.uniform(-0.2, 1.2, shapes["scales"]).astype(np.float32)}
     filters = shapes["weights"][0]
     deviation = 10 ** random.uniform(-1.25, 0, filters) if "scales" in shapes else np.ones(filters)
     weights = random.standard_normal(shapes["weights"], np.float32).reshape(filters, -1)
@@ -68,13 +74,16 @@ def random_truths(random: np.random.Generator, count: int, classes: int) -> np.n
 
 def random_batches(architecture: Architecture, iterations: int, seed: int) -> list[Batch]:
     net, random = architecture.settings, np.random.default_rng(seed)
+
+    def draw() -> np.ndarray:
+        if architecture.last_head.task == "classifier":
+            return np.array([[random.integers(architecture.classes), 1]], np.float32)
+        return random_truths(random, int(random.integers(1, 9)), architecture.classes)
+
     return [
         (
             np.stack([random_image(random, net.channels, net.height, net.width) for _ in range(net.batch)]),
-            [
-                random_truths(random, int(random.integers(1, 9)), architecture.classes)
-                for _ in range(net.batch)
-            ],
+            [draw() for _ in range(net.batch)],
         )
         for _ in range(iterations)
     ]

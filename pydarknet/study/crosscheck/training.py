@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from pydarknet.errors import CfgError, DarknetError, log
+from pydarknet.layers.crop import Crop
 from pydarknet.network.device_parameters import LEARNED
 from pydarknet.study.crosscheck.case import Case
 from pydarknet.study.crosscheck.child import Darknet
@@ -40,7 +41,10 @@ def require_comparable(case: Case, darknet: Darknet) -> None:
     if net.policy == "random":
         raise net.section.error("each side would draw its own rates; use another policy for -train", "policy")
     if not case.heads or case.heads[-1] is not case.layers[-1]:
-        raise net.section.error("C trains a detector only if its last layer is a detection layer")
+        raise net.section.error("C trains a net only if its last layer is a head, such as [yolo]")
+    for layer in case.layers:
+        if isinstance(layer, Crop):
+            raise layer.section.error("each side would draw its own windows; remove it to compare training")
 
 
 def change_error(before: Values, ours: Values, theirs: Values, learned: bool = True) -> float:

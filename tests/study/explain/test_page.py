@@ -105,3 +105,12 @@ def test_class_and_file_names_stay_text(show):
     assert [row[1] for row in cells(page, "#truths")] == names
     assert page.locator("#about dd").first.inner_text() == "<i>&amp;.png"
     assert page.locator("b, i, img").count() == 0
+
+
+def test_yolov1_has_boxes_in_place_of_anchors(show):
+    head = "[connected]\noutput=52\n[detection]\nclasses=3\nside=2\nnum=2\nsqrt=1\n"
+    Path("net.cfg").write_text(Path("net.cfg").read_text().split("[yolo]")[0] + head)
+    page, _ = show()
+    assert page.locator("#grid .mark.responsible").count() == 2
+    assert "anchor" not in page.inner_text("body")
+    assert "not learnt" in cells(page, "#truths")[1][-1]
