@@ -32,6 +32,8 @@ def lively_parameters(architecture: Architecture, seed: int) -> Parameters:
         activation = getattr(layer, "activation", Activation.LINEAR)
         if isinstance(layer, Shortcut) and activation in (Activation.LEAKY, Activation.RELU):
             activation = Activation.LINEAR  # a ResNet's sum is mostly positive, so little of it is lost
+        elif activation == Activation.SWISH:
+            activation = Activation.RELU  # its gain rises to this with its input, so errors would compound
         outputs = activate(activation, math.sqrt(square) * normal)
         squares[layer.index] = float(np.mean(outputs**2))
     return parameters
