@@ -55,6 +55,9 @@ class Layer:
         section.refuse(numload=0)
         section.ignore(*untrainable_keys(section.kind))
 
+    def __repr__(self) -> str:
+        return f"<layer {self.index}: {' '.join([f'[{self.section.kind}]', *self.details().split()])}>"
+
     def shape(self, *inputs: Shape) -> Shape:
         return inputs[0]
 

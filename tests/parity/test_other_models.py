@@ -1,5 +1,7 @@
 """The layers of classifiers, YOLOv1, YOLO9000 and the fork's rarer models, against C."""
 
+import struct
+
 import classifiers
 import pytest
 import rare_nets
@@ -47,3 +49,12 @@ def test_training_is_the_originals(name, make_case, darknet):
     assert {check.verdict for check in report.checks} == {Verdict.AGREES, Verdict.MEASURED}
     assert max(worst(report, LOSSES, column) for column in ("output", "delta", "cost")) <= 1e-5
     assert max(worst(report, GIVEN_INPUTS, column) for column in ("delta", "gradient", "update")) <= 1e-4
+
+
+def test_the_oldest_header_transposes_connected_layers_as_in_c(make_case, darknet, tmp_path):
+    """It holds a learning rate, a momentum, a decay and a 32-bit count of images."""
+    floats = make_case(NETS["normalized"]).weights.read_bytes()[20:]
+    (tmp_path / "old.weights").write_bytes(struct.pack("<3fi", 0.01, 0.9, 0.0005, 7) + floats)
+    case = make_case(NETS["normalized"], tmp_path / "old.weights")
+    assert not case.is_random
+    assert_infers_as(case, darknet)
