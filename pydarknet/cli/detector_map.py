@@ -1,6 +1,7 @@
 """`detector map DATA CFG WEIGHTS`. The lines are the AlexeyAB fork's, so that its log parsers work."""
 
 import argparse
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydarknet.cli.arguments import Parser, at_least, fraction, require_extra
@@ -20,6 +21,8 @@ def add_arguments(parser: Parser) -> None:
     flag("-points", type=points, default=0, metavar="N", help="11 for VOC 2007, 101 for COCO, 0 for the area")
     flag("-thresh", type=fraction, default=0.25, metavar="P", help="for TP, FP and FN only (default: 0.25)")
     flag("-coco", action="store_true", help="also give AP50:95 and COCO's other figures")
+    flag("-report", type=Path, metavar="FILE.html", help="write a page that shows where the detector fails")
+    flag("-json", type=Path, metavar="FILE", help="write that page's data")
     parser.add_detector_flags()
 
 
@@ -33,6 +36,7 @@ def run(args: argparse.Namespace) -> None:
     from pydarknet.detection.pictures import CHART
     from pydarknet.formats.data import read_data
     from pydarknet.formats.writing import check_outputs, make_folder
+    from pydarknet.study.report import check_report_files
 
     if args.coco:
         require_extra("coco", module="faster_coco_eval", purpose="-coco")
@@ -43,6 +47,7 @@ def run(args: argparse.Namespace) -> None:
     log.info("%s", dataset.summary(names))
     picture = data.results / f"{args.weights.stem}_pr.png"
     check_outputs([picture], own=CHART, remedy=f"move it, or name another `results` folder in {data.path}")
+    check_report_files(args.report, args.json)
     make_folder(data.results)
     letterbox = args.letter_box or network.dialect.letterbox
     log.info("Images are %s", "letterboxed" if letterbox else "stretched")
@@ -58,6 +63,21 @@ def run(args: argparse.Namespace) -> None:
     _print_evaluation(evaluation, names, args)
     if args.coco:
         _print_coco(evaluation, dataset, difficult)
+    if args.report or args.json:
+        from pydarknet.detection.report import make_report
+        from pydarknet.study.report import write_report_files
+
+        size = network.settings.width, network.settings.height
+        rules = {key: getattr(args, key) for key in ("thresh", "iou_thresh", "points")}
+        report = make_report(
+            evaluation, dataset, names, size, letterbox=letterbox, difficult=difficult, **rules
+        )
+        report["about"] = {
+            "Weights": str(args.weights),
+            "Network": str(args.cfg),
+            "Images": str(dataset.list_path),
+        }
+        write_report_files(report, args.report, args.json)
 
     from pydarknet.detection.plots import write_curves  # matplotlib is slow to import: the figures go first
 
