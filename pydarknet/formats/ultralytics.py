@@ -23,7 +23,7 @@ class DataYaml(NamedTuple):
 def read_data_yaml(path: Path) -> DataYaml | None:
     """None if the file is about something else. Values are read as text, so a class may be `no` or `007`."""
     text = decode(path.read_bytes())
-    if not re.search(r"""(^|[{,])\s*["']?(names|val)["']?\s*:""", text, re.MULTILINE):
+    if not re.search(r"\b(names|nc)\b", text):
         return None
     try:
         keys = yaml.load(text, yaml.BaseLoader)

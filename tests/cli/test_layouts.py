@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
+from resavings import RESAVINGS
 
 from pydarknet.errors import DataError
 from pydarknet.prepare.folder import split_folder
@@ -92,6 +93,17 @@ def test_a_set_without_validation_images_of_its_own_is_split(valid):
     make(FLAT, {"data.yaml": f"train: images\nval: {valid}\n{YAML}"})
     train, valid, _ = split()
     assert valid and sorted(train + valid) == list("abcd")
+
+
+@pytest.mark.parametrize("resaving", ["crlf", "cr", "byte-order mark", "powershell", "blank lines"])
+@pytest.mark.parametrize("layout", ["ultralytics", "cvat", "roboflow darknet"])
+def test_resaved_files_give_the_same_job(layout, resaving):
+    images, files = LAYOUTS[layout]
+    make(images, files)
+    clean = split()
+    for name, text in files.items():
+        Path("set", name).write_bytes(RESAVINGS[resaving](text))
+    assert split() == clean
 
 
 def test_an_earlier_job_in_the_folder_does_not_hide_new_images():
