@@ -173,7 +173,7 @@ function showConfusion() {
   const title = (entry, none) => clipped(entry === null ? none : entry === "others" ? "all other classes" : className(entry));
   const rows = counts.map((row, r) => html("tr", {}, words("th", title(axis[r], "no label")), row.map((value, c) =>
     axis[r] === null && axis[c] === null ? td() :
-      countCell(value, { class: r === c ? "correct" : "background", style: `--share: ${value / (sum(row) || 1)}` }))));
+      countCell(value, { class: r !== c ? "background" : axis[r] === "others" ? "others" : "correct", style: `--share: ${value / (sum(row) || 1)}` }))));
   fill("confusion", table([th(), axis.map((entry) => th(title(entry, "no detection")))], rows));
 }
 
