@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from pydarknet.errors import CfgError, DarknetError, DataError, DeviceError, TrainingError, WeightsError
+from pydarknet.opencv import import_advice
 
 if TYPE_CHECKING:
     from pydarknet import loss
@@ -35,9 +36,9 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'pydarknet' has no attribute {name!r}")
-    return (
-        import_module("pydarknet.loss") if name == "loss" else getattr(import_module("pydarknet.api"), name)
-    )
+    with import_advice():
+        module = import_module("pydarknet.loss" if name == "loss" else "pydarknet.api")
+    return module if name == "loss" else getattr(module, name)
 
 
 def __dir__() -> list[str]:

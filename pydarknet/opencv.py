@@ -28,7 +28,7 @@ def import_advice() -> Iterator[None]:
         raise MissingLibraryError(
             f"OpenCV cannot be imported, since this system lacks {missing[0]}. Either install the "
             "system's packages (on Fedora: mesa-libGL glib2):\n"
-            "  apt-get install libgl1 libglib2.0-0\n"
+            "  apt-get install libgl1 libglib2.0-0 libsm6\n"
             "or change to OpenCV's headless build, which does all but open windows:\n"
             f"  {pip} uninstall -y opencv-python opencv-python-headless\n"
             f"  {pip} install opencv-python-headless"

@@ -24,11 +24,14 @@ WITHOUT_EFFECT = {
     **dict.fromkeys(("thresh", "iouthresh", "hier", "points", "mapepochs", "chart", "numofclusters"), 1),
     **dict.fromkeys(("out", "outfilename", "prefix", "jsonfileoutput", "jsonport", "mjpegport"), 1),
     **dict.fromkeys(("c", "s", "avg", "avgframes", "fps", "timelimitsec", "width", "height"), 1),
-    **dict.fromkeys(("gpus", "i", "saveweights"), 1),
+    **dict.fromkeys(("gpus", "saveweights"), 1),
 }
 
-# These ask for what every command does anyway, and are dropped in silence.
-SATISFIED = ("dontshow", "nogpu", "verbose", "colour", "color", "nocolour", "nocolor", "fuse")
+# Any command may be given these, which could not change its result. They are dropped in silence.
+HARMLESS = {
+    **dict.fromkeys(("dontshow", "nogpu", "verbose", "colour", "color", "nocolour", "nocolor", "fuse"), 0),
+    "i": 1,
+}
 
 # What to type instead.
 REFUSED = {
@@ -78,7 +81,9 @@ def translate(words: Sequence[str], flags: Collection[str], *, of_detector: bool
             log.warning("%s has no effect on this command", typed)
         elif name == "cameraheight":
             raise RefusedFlagError("-h with a number is the camera's height in `detector demo`; try -height")
-        elif name not in SATISFIED:
+        elif name in HARMLESS:
+            del waiting[: 0 if equals else HARMLESS[name]]
+        else:
             result.append(word)
     return result
 

@@ -101,9 +101,9 @@ class _Outputs:
             make_folder(path.parent)
             self.take_json.append(stack.enter_context(closing(JsonFile(path))).add)
         if args.json_port:
-            self.take_json.append(stack.enter_context(serve.JsonStream(args.json_port)).publish)
+            self.take_json.append(stack.enter_context(serve.JsonStream(args.json_port)).show)
         if args.mjpeg_port:
-            self.take_picture.append(stack.enter_context(serve.MjpegStream(args.mjpeg_port)).publish)
+            self.take_picture.append(stack.enter_context(serve.MjpegStream(args.mjpeg_port)).show)
         if args.dont_show or args.benchmark or args.prefix:
             return
         if can_show():

@@ -41,7 +41,6 @@ def run(args: argparse.Namespace) -> None:
     if args.coco:
         require_extra("coco", module="faster_coco_eval", purpose="-coco")
     data = read_data(args.data)
-    data.require("valid")
     network, names = load_detector(args, data)
     dataset, difficult = scan_validation(data, len(names))
     log.info("%s", dataset.summary(names))
@@ -49,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
     check_outputs([picture], own=CHART, remedy=f"move it, or name another `results` folder in {data.path}")
     check_report_files(args.report, args.json)
     make_folder(data.results)
-    letterbox = args.letter_box or network.dialect.letterbox
+    letterbox = network.dialect.letterbox
     log.info("Images are %s", "letterboxed" if letterbox else "stretched")
     with progress_bar("Detecting", len(dataset)) as advance:
         evaluation = evaluate(
@@ -57,6 +56,7 @@ def run(args: argparse.Namespace) -> None:
             dataset,
             letterbox=letterbox,
             iou_thresh=args.iou_thresh,
+            nms=args.nms,
             difficult=difficult,
             advance=advance,
         )
@@ -94,26 +94,9 @@ def _print_coco(evaluation: "Evaluation", dataset: "Dataset", difficult: "Datase
 
 
 def _print_evaluation(evaluation: "Evaluation", names: list[str], args: argparse.Namespace) -> None:
-    overall = evaluation.overall
-    print(f" detections_count = {len(overall.matches)}, unique_truth_count = {overall.truths}")
-    for class_id, ranking in enumerate(evaluation.classes):
-        ap, counts = ranking.average_precision(args.points), ranking.counts(args.thresh)
-        print(
-            f"class_id = {class_id}, name = {names[class_id]}, ap = {ap:.2%}   \t "
-            f"(TP = {counts.tp}, FP = {counts.fp})"
-        )
+    from pydarknet.cli.lines.fork import evaluation_lines
 
-    counts, above = overall.counts(args.thresh), f" for conf_thresh = {args.thresh:.2f},"
-    method = f"{args.points} Recall-points" if args.points else "Area-Under-Curve for each unique Recall"
-    mean = evaluation.mean_average_precision(args.points)
-    print(
-        f"\n{above} precision = {counts.precision:.2f}, recall = {counts.recall:.2f}, "
-        f"F1-score = {counts.f1:.2f}\n"
-        f"{above} TP = {counts.tp}, FP = {counts.fp}, FN = {counts.fn}, "
-        f"average IoU = {100 * counts.average_iou:.2f} %\n"
-        f"\n IoU threshold = {100 * args.iou_thresh:.0f} %, used {method}\n"
-        f" mean average precision (mAP@{args.iou_thresh:.2f}) = {mean:f}, or {100 * mean:.2f} %"
-    )
+    print("\n".join(evaluation_lines(evaluation, names, args.thresh, args.iou_thresh, args.points)))
     if absent := [
         name for name, ranking in zip(names, evaluation.classes, strict=True) if not ranking.truths
     ]:

@@ -8,7 +8,7 @@ from pydarknet.cli.arguments import Parser
 def add_arguments(parser: Parser) -> None:
     for kind in ("data", "cfg", "weights"):
         parser.add_file(kind)
-    parser.add_detector_flags()
+    parser.add_detector_flags(nms=0.4)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -20,7 +20,8 @@ def run(args: argparse.Namespace) -> None:
     data = read_data(args.data)
     valid = data.require("valid")
     network, names = load_detector(args, data)
-    for tally in tally_recall(network, scan(valid, len(names)), args.letter_box):  # both Cs stretch here
+    letterbox = bool(args.letter_box)  # both Cs stretch here
+    for tally in tally_recall(network, scan(valid, len(names)), letterbox, args.nms):
         truths = max(tally.truths, 1)
         print(
             f"{tally.images - 1:5} {tally.recalled:5} {tally.truths:5}\t"

@@ -1,14 +1,17 @@
-"""`detector train DATA CFG [WEIGHTS]`. The lines are C's, so that existing log parsers work."""
+"""`detector train DATA CFG [WEIGHTS]`."""
 
 import argparse
 import logging
-import math
+import time
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pydarknet.cli import mpiexec
-from pydarknet.cli.arguments import Parser, at_least, fraction
+from pydarknet.cli import mpiexec, serve
+from pydarknet.cli.arguments import Parser, at_least, fraction, has_cuda_extra
 from pydarknet.cli.console import progress_bar
+from pydarknet.cli.window import Window, can_show
 from pydarknet.errors import DarknetError, log
 from pydarknet.shell import pydarknet_command
 
@@ -16,11 +19,13 @@ if TYPE_CHECKING:
     from pydarknet.training.loop import Report
     from pydarknet.training.ranks import Ranks
     from pydarknet.training.run import Run
-    from pydarknet.training.validation import Validation
 
 
 # The checkpoint knows its seed, and resuming it with -clear would start over.
 NOT_FOR_RESUMING = ("clear", "seed")
+CHART_SECONDS = 10  # between two charts for a window or a stream
+
+Viewer = Window | serve.MjpegStream
 
 
 def add_arguments(parser: Parser) -> None:
@@ -33,6 +38,9 @@ def add_arguments(parser: Parser) -> None:
     flag("-map", action="store_true", help="measure mAP on the way, and keep the best weights")
     flag("-mAP_epochs", type=at_least(1), default=4, metavar="N", help="how often -map does so (default: 4)")
     flag("-iou_thresh", type=fraction, default=0.5, metavar="IOU", help="a match's overlap (default: 0.5)")
+    flag("-thresh", type=fraction, default=0.25, metavar="P", help="for -map's TP and FP (default: 0.25)")
+    flag("-saveweights", type=at_least(0), metavar="N", help="keep NAME_N.weights every N iterations")
+    flag("-mjpeg_port", type=serve.address, metavar="PORT", help=f"serve the chart {serve.ADDRESS_HELP}")
     flag("-show_imgs", action="store_true", help="save the first augmented images, with their boxes")
     flag("-verbose", action="store_true", help="print Region lines per subdivision, and loading times")
     flag("-loss", type=Path, metavar="FILE.py", help="an edited copy of the loss, to run in its place")
@@ -47,14 +55,16 @@ def run(args: argparse.Namespace) -> int:
 
     if args.gpus and args.device != "auto":
         raise DarknetError("-gpus chooses the devices; leave out -device, -i and -nogpu")
+    if args.gpus and not has_cuda_extra(f"-gpus {args.gpus}"):
+        args.gpus = ()
     ranks = find_ranks()
     if len(args.gpus) > 1 and ranks.count == 1:
         mpiexec.become(args.gpus, _words(args, args.weights))
     if not ranks.leads:
         log.setLevel(logging.ERROR)  # the leader has the same to say, and reports this rank's failure too
     try:
-        with ranks.together():
-            _open_and_train(args, ranks)
+        with ranks.together(), ExitStack() as stack:
+            _open_and_train(args, ranks, _open_viewers(args, stack) if ranks.leads else [])
     except Interrupted as stop:
         return 128 + stop.number
     except DarknetError:
@@ -64,7 +74,16 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _open_and_train(args: argparse.Namespace, ranks: "Ranks") -> None:
+def _open_viewers(args: argparse.Namespace, stack: ExitStack) -> list[Viewer]:
+    viewers: list[Viewer] = []
+    if args.mjpeg_port:
+        viewers.append(stack.enter_context(serve.MjpegStream(args.mjpeg_port)))
+    if not args.dont_show and can_show():
+        viewers.append(stack.enter_context(Window(f"chart_{args.cfg.stem}.png")))
+    return viewers
+
+
+def _open_and_train(args: argparse.Namespace, ranks: "Ranks", viewers: list[Viewer]) -> None:
     from pydarknet.formats.data import read_data
     from pydarknet.formats.files import find_file
     from pydarknet.interrupts import Interrupted
@@ -74,6 +93,7 @@ def _open_and_train(args: argparse.Namespace, ranks: "Ranks") -> None:
     from pydarknet.training.validation import Validating
 
     data, cfg = read_data(args.data), find_file(args.cfg)
+    data = replace(data, save_weights=args.saveweights or data.save_weights)
     names = "clear", "seed", "dialect", "device", "threads", "precision", "gpus", "loss"
     options = {name: getattr(args, name) for name in names}
     validating = Validating(args.mAP_epochs, args.iou_thresh) if args.map else None
@@ -85,7 +105,7 @@ def _open_and_train(args: argparse.Namespace, ranks: "Ranks") -> None:
         if args.show_imgs:
             log.info("Saved augmented images in %s", save_samples(training))
         try:
-            _train(training, args.verbose, args.iou_thresh)
+            _train(training, args, viewers)
         except Interrupted as stop:
             log.info("Stopped by %s after iteration %d.", stop, training.network.iteration)
             log.info("%s", _how_to_resume(args, training.checkpoints.latest))
@@ -95,53 +115,36 @@ def _open_and_train(args: argparse.Namespace, ranks: "Ranks") -> None:
             raise
 
 
-def _train(training: "Run", verbose: bool, iou_thresh: float) -> None:
+def _train(training: "Run", args: argparse.Namespace, viewers: list[Viewer]) -> None:
+    from pydarknet.cli.lines import lines_of
     from pydarknet.training.loop import train
 
     network, settings = training.network, training.network.settings
-    print(
-        f"Learning Rate: {settings.learning_rate:g}, "
-        f"Momentum: {settings.momentum:g}, Decay: {settings.decay:g}"
-    )
-    size = (settings.width, settings.height)
+    lines = lines_of(network.dialect).TrainingLog(training, verbose=args.verbose, thresh=args.thresh)
+    print("\n".join(lines.start()))
+    chart_due = 0.0
 
     def show(report: "Report") -> None:
-        nonlocal size
-        lines = []
-        if report.size != size:
-            size = report.size
-            lines.append(f"Resizing to {size[0]} x {size[1]}")
-        if verbose:
-            lines.append(f"Loaded: {report.waited:f} seconds")
-        for heads in report.step.stats if verbose else [report.step.heads]:
-            lines += map(str, heads)
-        lines.append(iteration_line(report, settings.batch))
-        if report.validation:
-            lines += _validation_lines(report.validation, iou_thresh)
-        print("".join(f"{line}\n" for line in lines), end="")  # in one piece, since other threads log
+        nonlocal chart_due
+        print("".join(f"{line}\n" for line in lines.iteration(report)), end="")  # whole, as other threads log
         advance()
+        is_due = report.validation or time.monotonic() >= chart_due
+        if is_due and any(viewer.is_open for viewer in viewers):
+            _show_chart(training, viewers)
+            chart_due = time.monotonic() + CHART_SECONDS
 
     with progress_bar("Training", settings.max_batches, network.iteration, settings.batch) as advance:
         train(training, show)
 
 
-def _validation_lines(validation: "Validation", iou_thresh: float) -> list[str]:
-    """The fork's lines, and the loss."""
-    return [
-        f" mean_average_precision (mAP@{iou_thresh:.2f}) = {validation.mean_ap:f}",
-        f" validation loss = {validation.loss:.7g}",
-        *["New best mAP!"] * validation.is_best,
-    ]
+def _show_chart(training: "Run", viewers: list[Viewer]) -> None:
+    from pydarknet.detection.plots import pixels_of
+    from pydarknet.training.chart import draw_chart
 
-
-def iteration_line(report: "Report", batch: int) -> str:
-    """C's six decimals show the warm-up rate as 0, so the rate gets as many as three digits need."""
-    step = report.step
-    decimals = max(6, 2 - math.floor(math.log10(step.rate))) if step.rate > 0 else 6
-    return (
-        f"{step.iteration}: {step.loss:f}, {report.average:f} avg, {step.rate:.{decimals}f} rate, "
-        f"{report.seconds:f} seconds, {step.iteration * batch} images"
-    )
+    name, max_batches = training.checkpoints.name, training.network.settings.max_batches
+    chart = pixels_of(draw_chart(training.history.columns(), name, max_batches))
+    for viewer in viewers:
+        viewer.show(chart)
 
 
 def _how_to_resume(args: argparse.Namespace, checkpoint: Path | None) -> str:

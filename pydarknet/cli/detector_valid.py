@@ -26,6 +26,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from pydarknet.cli.loading import load_detector
+    from pydarknet.detection.find import set_hierarchy
     from pydarknet.detection.results import DEFAULT_NAMES, write_results
     from pydarknet.formats.data import read_data, read_list
     from pydarknet.formats.writing import make_folder
@@ -34,6 +35,7 @@ def run(args: argparse.Namespace) -> None:
     kind = data.section.choice("eval", DEFAULT_NAMES, "voc")
     paths = read_list(data.require("valid"))  # a test set has no labels
     network, names = load_detector(args, data)
+    set_hierarchy(network, map_file=data.class_map)
     make_folder((data.results / f"{args.out}_").parent)
     started = time.perf_counter()
     findings = _findings(network, paths, args.nms or network.dialect.valid_nms)

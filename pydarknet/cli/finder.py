@@ -35,8 +35,10 @@ class Finder:
     def __init__(self, args: argparse.Namespace, data: "DataFile | None") -> None:
         from pydarknet.cli.lines import lines_of
         from pydarknet.cli.loading import load_detector
+        from pydarknet.detection.find import set_hierarchy
 
         self.network, self.names = load_detector(args, data)
+        set_hierarchy(self.network, args.hier)
         dialect = self.network.dialect
         self.thresh = dialect.thresh if args.thresh is None else args.thresh
         self.nms, self.letterbox, self.lines = args.nms, dialect.letterbox, lines_of(dialect)

@@ -56,7 +56,7 @@ class Stream:
         self._changed = threading.Condition()
         self._queues: dict[socket.socket, deque[Any]] = {}
         self._latest: list[Any] = []
-        self._open = True
+        self.is_open = True
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
         log.info("Serving %s at http://%s/", self.content_type.partition(";")[0], where)
@@ -66,7 +66,7 @@ class Stream:
 
     def __exit__(self, *_: object) -> None:
         with self._changed:
-            self._open = False
+            self.is_open = False
             self._changed.notify_all()
             self._changed.wait_for(lambda: not self._queues, CLOSING_SECONDS)
             for client in self._queues:
@@ -75,7 +75,7 @@ class Stream:
         self._acceptor.join()
         self._listener.close()
 
-    def publish(self, item: Any) -> None:
+    def show(self, item: Any) -> None:
         with self._changed:
             self._latest = [item] if self.repeats else []
             for queue in self._queues.values():
@@ -87,7 +87,7 @@ class Stream:
         raise NotImplementedError
 
     def _accept(self) -> None:
-        while self._open:
+        while self.is_open:
             try:
                 client, _ = self._listener.accept()
             except OSError:  # the timeout, or no descriptor is free
@@ -122,7 +122,7 @@ class Stream:
     def _next(self, queue: deque[Any]) -> Any:
         """None at the end."""
         with self._changed:
-            while self._open and not queue:
+            while self.is_open and not queue:
                 if not self._changed.wait(1):
                     queue.extend(self._latest)
             return queue.popleft() if queue else None

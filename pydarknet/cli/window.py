@@ -34,9 +34,13 @@ class Window:
 
     def __init__(self, title: str, *, any_key: bool = False, fullscreen: bool = False) -> None:
         self.dismissed = self.failed = False
-        command = [sys.executable, "-m", __name__]
-        quiet = subprocess.DEVNULL
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet)
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # Ctrl-C is for the command, which then closes the window
+        )
         self._send((title, any_key, fullscreen))
 
     def __enter__(self) -> Self:
@@ -47,13 +51,17 @@ class Window:
         with suppress(OSError):
             self._process.communicate()
 
+    @property
+    def is_open(self) -> bool:
+        return not (self.dismissed or self.failed)
+
     def show(self, rgb: "np.ndarray") -> None:
-        if not (self.dismissed or self.failed):
+        if self.is_open:
             self._send(rgb)
 
     def wait(self) -> None:
         """Until the window is gone."""
-        if not (self.dismissed or self.failed):
+        if self.is_open:
             self.failed = self._process.wait() != 0
             self.dismissed = not self.failed
             if self.failed:

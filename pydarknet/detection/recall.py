@@ -28,11 +28,13 @@ class Tally(NamedTuple):
     iou_sum: float = 0.0  # of each truth with its best proposal
 
 
-def tally_recall(network: Network, dataset: Dataset, letterbox: bool) -> Iterator[Tally]:
+def tally_recall(
+    network: Network, dataset: Dataset, letterbox: bool, nms: float = NMS_THRESH
+) -> Iterator[Tally]:
     """The tally after each image."""
     tally = Tally()
     for index, prepared in enumerate(prepare_all(dataset.paths, network, letterbox, dataset.unreadable)):
-        boxes = np.empty((0, 4)) if prepared is None else _proposals(network, prepared)
+        boxes = np.empty((0, 4)) if prepared is None else _proposals(network, prepared, nms)
         truths = dataset.truths(index)
         truths[:, 0] = 0
         _, ious = best_overlaps(truths, np.insert(boxes, 0, 0, axis=1), 0)
@@ -46,7 +48,7 @@ def tally_recall(network: Network, dataset: Dataset, letterbox: bool) -> Iterato
         yield tally
 
 
-def _proposals(network: Network, prepared: PreparedImage) -> np.ndarray:
+def _proposals(network: Network, prepared: PreparedImage, nms: float) -> np.ndarray:
     """The boxes that survive suppression by objectness alone: C's `do_nms_obj`."""
     outputs = network.forward(prepared.input)
     boxes, _ = decode_heads(network, outputs, prepared, LEAST_OBJECTNESS)
@@ -56,5 +58,5 @@ def _proposals(network: Network, prepared: PreparedImage) -> np.ndarray:
             for head, output in zip(detection_heads(network.heads), outputs, strict=True)
         ]
     )
-    rows, _ = suppress(boxes, np.where(objectness > LEAST_OBJECTNESS, objectness, 0)[:, None], NMS_THRESH)
+    rows, _ = suppress(boxes, np.where(objectness > LEAST_OBJECTNESS, objectness, 0)[:, None], nms)
     return boxes[rows]

@@ -57,6 +57,9 @@ class DataFile:
     names_file: Path | None
     backup: Path
     results: Path
+    class_map: Path | None  # `map`: the classes of a tree that `detector valid` reports
+    save_weights: int | None  # iterations between numbered checkpoints
+    save_last: int | None  # and between backups
     section: DataSection  # for `where` and `error`
 
     def require(self, key: Literal["train", "valid"]) -> Path:
@@ -94,6 +97,9 @@ def read_data(path: StrPath) -> DataFile:
         names_file=source("names"),
         backup=Path(clean_path(section.text("backup", "backup"))),
         results=Path(clean_path(section.text("results", "results"))),
+        class_map=source("map"),
+        save_weights=section.integer("saveweights", None, low=1),
+        save_last=section.integer("savelast", None, low=1),
         section=section,
     )
     section.ignore("eval", "labels", "top")  # for `detector valid`, and for classifiers

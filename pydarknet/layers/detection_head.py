@@ -43,6 +43,7 @@ class HeadTensors(NamedTuple):
     delta: Tensor | None
     report: Report | None
     record: Tensor | None = None  # FIELDS for each entry, if the pass keeps a record
+    squares: Tensor | None = None  # (N · planes,): Σ delta² of each, if the head logs it
 
 
 class DetectionHead(Head):

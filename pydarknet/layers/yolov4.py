@@ -4,13 +4,17 @@ import math
 
 import numpy as np
 
+from pydarknet.backends.tape import Tensor
 from pydarknet.formats.cfg import Section
 from pydarknet.layers.base import Context
 from pydarknet.layers.detection_head import HeadTensors
+from pydarknet.layers.head import Read
 from pydarknet.layers.passes import Pass
 from pydarknet.layers.yolo import Yolo
 from pydarknet.loss import overlaps, yolov4
 from pydarknet.loss.objectives import Objective, cross_entropy, squared_error
+from pydarknet.loss.squares import SplitStats, sum_plane
+from pydarknet.loss.stats import Stats
 
 OVERLAPS = {"iou": overlaps.IOU, "giou": overlaps.GIOU, "diou": overlaps.DIOU, "ciou": overlaps.CIOU}
 BOX_LOSSES = {"mse": yolov4.MSE, **OVERLAPS}
@@ -72,6 +76,34 @@ class YoloV4(Yolo):
     def objectives(self) -> tuple[Objective, Objective, Objective, Objective]:
         term = squared_error if self.options.new_coords else cross_entropy
         return term(self.options.scale_x_y), squared_error(), term(), term()
+
+    def forward(self, run: Pass, *inputs: Tensor) -> Tensor:
+        output = super().forward(run, *inputs)
+        tensors = run.saved[self.index]
+        if tensors.delta:
+            images, planes, h, w = tensors.delta.shape
+            squares = run.new((images * planes,))
+            run.ops.each(sum_plane, images * planes, h * w, tensors.delta.flat(), squares)
+            run.saved[self.index] = tensors._replace(squares=squares)
+        return output
+
+    def stats(self, run: Pass, read: Read) -> list[Stats]:
+        groups, objectness = run.key.subdivisions, self.first_class - 1
+        planes = read(run.saved[self.index].squares).reshape(groups, -1, self.first_class + self.classes)
+        sums = [
+            part.sum(axis=(1, 2), dtype=np.float64).tolist()
+            for part in np.split(planes, [4, objectness], axis=2)
+        ]
+        return [
+            SplitStats(
+                **vars(stats),
+                images=run.key.images // groups,
+                box_squares=box,
+                uncertainty_squares=uncertainty,
+                class_squares=classes,
+            )
+            for stats, box, uncertainty, classes in zip(super().stats(run, read), *sums, strict=True)
+        ]
 
     def predict(self, run: Pass, tensors: HeadTensors) -> None:
         images, planes, _, _ = tensors.output.shape

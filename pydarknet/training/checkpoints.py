@@ -29,7 +29,19 @@ from pydarknet.training.resume import Setup
 from pydarknet.training.state import EARLIER, SUFFIX, State, state_name, write_state
 from pydarknet.training.step import Diverged
 
-FINAL, BEST = "_final.weights", "_best.weights"
+FINAL, BEST, EMA = "_final.weights", "_best.weights", "_ema.weights"
+
+
+class _Averaged(Parameters):
+    """The moving average of `ema_alpha`. As in the fork, batch norm's statistics are the live ones."""
+
+    def __init__(self, live: Parameters, state: State) -> None:
+        super().__init__(live.architecture)
+        self.live, self.optimizer, self.seen = live, state.optimizer, live.seen
+
+    def __getitem__(self, index: int) -> dict[str, np.ndarray]:
+        live = self.live[index].items()
+        return {name: self.optimizer.get(f"{index}.{name}.ema", values) for name, values in live}
 
 
 class Checkpoints:
@@ -74,7 +86,7 @@ class Checkpoints:
             lock.release()
 
     def save(self, suffixes: Sequence[str], network: Network, history: History, setup: Setup) -> None:
-        """Write NAME + each suffix in turn, with its state.
+        """Write NAME + each suffix in turn, with its state. A moving average is saved with the backup.
 
         What comes from a GPU is a copy, so a thread writes it while training goes on. Then `wait`
         raises what went wrong. Saves never overlap.
@@ -84,10 +96,13 @@ class Checkpoints:
             network.seed, network.dialect.name, network.optimizer_state(), History(history.columns()), setup
         )
         parameters, iteration = network.parameters(), network.iteration
+        backs_up = network.dialect.backup_suffix in suffixes
 
         def write() -> None:
             for suffix in suffixes:
                 self._write(self.path(suffix), parameters, state, iteration)
+            if backs_up and state.optimizer["averaging"]:
+                self._write(self.path(EMA), _Averaged(parameters, state), state, iteration)
 
         if network.ops.on_host:
             write()
@@ -134,7 +149,8 @@ class Checkpoints:
                 for name in (side, target.name):
                     (self._staging / name).replace(self.folder / name)
                     sync_folder(self.folder)
-            self.latest = target
+            if target != self.path(EMA):
+                self.latest = target
             for stale in self._states(target):
                 if stale.name != side:
                     stale.unlink()

@@ -14,7 +14,6 @@ from pydarknet.data.loader import Loader
 from pydarknet.data.placement import Augmenter
 from pydarknet.dialect import Dialect
 from pydarknet.interrupts import Interrupts
-from pydarknet.network.network import Network
 from pydarknet.training.batch_norm import BatchNormStatistics
 from pydarknet.training.checkpoints import BEST, FINAL
 from pydarknet.training.records import Records
@@ -91,7 +90,7 @@ def train(run: Run, callback: Callable[[Report], object] = lambda report: None) 
 def _measure_if_due(run: Run, statistics: BatchNormStatistics, interrupts: Interrupts) -> Validation | None:
     """All ranks measure the statistics for a planned save. Every validation falls on such an iteration."""
     iteration, metric = run.network.iteration, run.task.metric
-    if iteration % BACKUP_EVERY == 0 or _milestones(run.network):
+    if iteration % BACKUP_EVERY == 0 or iteration % backup_interval(run) == 0 or _milestones(run):
         with interrupts.allowed():
             statistics.measure(run.ranks)
     if run.validator is None or not run.validator.is_due(iteration):
@@ -107,13 +106,14 @@ def _measure_if_due(run: Run, statistics: BatchNormStatistics, interrupts: Inter
     return validation
 
 
-def _milestones(network: Network) -> list[str]:
+def _milestones(run: Run) -> list[str]:
     """The suffixes of the checkpoints that are kept for this iteration.
 
     The final weights go first: a backup that has reached max_batches cannot be resumed to get them.
     """
+    network, every = run.network, run.task.data.save_weights
     iteration, last = network.iteration, network.settings.max_batches
-    numbered = is_numbered(iteration, last, network.dialect)
+    numbered = iteration % every == 0 if every else is_numbered(iteration, last, network.dialect)
     return [FINAL] * (iteration == last) + [f"_{iteration}.weights"] * numbered
 
 
@@ -121,7 +121,16 @@ def is_numbered(iteration: int, max_batches: int, dialect: Dialect) -> bool:
     """Whether C keeps a NAME_N.weights for this iteration."""
     if dialect.early_saves:
         return iteration % (100 if iteration < 1000 else 10_000) == 0
-    return iteration % (1000 if max_batches < 10_000 else 10_000) == 0
+    return iteration % fork_interval(max_batches) == 0
+
+
+def fork_interval(max_batches: int) -> int:
+    """The fork's default for `saveweights`."""
+    return 1000 if max_batches < 10_000 else 10_000
+
+
+def backup_interval(run: Run) -> int:
+    return run.task.data.save_last or BACKUP_EVERY
 
 
 def open_loader(run: Run, subdivisions: range, extra: range | None = None) -> Loader:
@@ -161,9 +170,9 @@ class _Saver:
 
     def save_if_due(self, iteration_seconds: float) -> None:
         self.run.checkpoints.raise_if_failed()
-        due = _milestones(self.run.network)
+        due = _milestones(self.run)
         overdue_next_time = time.monotonic() + iteration_seconds - self.saved_at >= BACKUP_SECONDS
-        if self.run.network.iteration % BACKUP_EVERY == 0:
+        if self.run.network.iteration % backup_interval(self.run) == 0:
             self._back_up(*due)
         elif overdue_next_time:
             with self.on_failure(), self.interrupts.allowed():
@@ -192,9 +201,9 @@ class _Saver:
             self.statistics.measure(seconds=seconds, load=load)
         finally:  # if the device has failed, the weights are still worth resuming from
             if network.iteration == network.settings.max_batches:
-                self.run.save(*_milestones(network))
+                self.run.save(*_milestones(self.run))
             else:
-                self._back_up(*_milestones(network))
+                self._back_up(*_milestones(self.run))
 
     def _back_up(self, *first: str) -> None:
         self.run.save(*first, self.run.network.dialect.backup_suffix)

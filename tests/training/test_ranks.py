@@ -192,6 +192,7 @@ def test_gpus_runs_the_same_command_once_for_each_card(monkeypatch):
         assert line[6:] == [*TRAIN, "-clear", "-seed", "0", "-gpus", "0,2,3"]
         raise SystemExit(77)
 
+    monkeypatch.setattr("pydarknet.cli.arguments.find_spec", lambda name: True)
     monkeypatch.setattr(cuda, "count_gpus", lambda: 4)
     monkeypatch.setattr(os, "execve", execve)
     assert main([*TRAIN, "-gpus", "0,2,3", "-seed", "0", "-clear"]) == 77
@@ -208,6 +209,7 @@ def test_gpus_runs_the_same_command_once_for_each_card(monkeypatch):
     ],
 )
 def test_gpus_that_cannot_be_had_are_refused(flags, words, monkeypatch, capsys):
+    monkeypatch.setattr("pydarknet.cli.arguments.find_spec", lambda name: True)
     monkeypatch.setattr(cuda, "count_gpus", lambda: 2)
     assert main([*TRAIN, *flags]) != 0
     assert words in capsys.readouterr().err
