@@ -29,6 +29,7 @@ class Augmentation:
     letterbox: bool = False
     mosaic: bool = False
     mosaic_bound: bool = False
+    detection_size: tuple[int, int] | None = None  # the cfg's, if training takes the windows of `windows.py`
 
     @classmethod
     def of(cls, net: Settings, dialect: Dialect, head: DetectionHead) -> Self:
@@ -45,6 +46,7 @@ class Augmentation:
             letterbox=dialect.letterbox,
             mosaic=net.mosaic,
             mosaic_bound=net.mosaic_bound,
+            detection_size=net.window and (net.width, net.height),
         )
 
 

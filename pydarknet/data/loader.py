@@ -10,13 +10,13 @@ from typing import Self, TypeVar
 import numpy as np
 
 from pydarknet.backends.reference import Array
+from pydarknet.data.cache import ImageCache
 from pydarknet.data.dataset import Dataset
 from pydarknet.data.images import is_io_error, require_channels
 from pydarknet.data.placement import Augmenter, Sampler
 from pydarknet.errors import DataError, log
 from pydarknet.resources import ThreadPool, usable_cores
 
-CACHE_BYTES = 1 << 30  # a data set that fits in this is decoded only once
 MAX_THREADS = 16
 STREAM = 0x10AD  # keeps these random numbers apart from others that come from the same seed
 OUTAGE_SECONDS = 60  # for so long, a file that cannot be opened is tried again
@@ -54,7 +54,8 @@ class Loader:
     images     (batch, C, H, W) float32, where (W, H) = size(iteration). The caller may keep it
     truths     for each image, what `sampler` returned
     positions  the part of each batch to produce; by default all of it
-    augmenter    resizes the decoded images and jitters their colours. A GPU's leaves `images` on that GPU
+    augmenter  resizes the decoded images and jitters their colours. A GPU's leaves `images` on that GPU
+    cache      of the decoded images, if several loaders share one
 
     Images are drawn with replacement, as in C. A sample depends only on the seed, the iteration
     and its position in the batch. What a thread raises is raised again by `next`.
@@ -73,6 +74,7 @@ class Loader:
         stop: int,
         positions: range | None = None,
         augmenter: Augmenter | None = None,
+        cache: ImageCache | None = None,
     ) -> None:
         require_channels(channels)
         self.dataset = dataset
@@ -84,8 +86,7 @@ class Loader:
         self.positions = range(batch) if positions is None else positions
 
         self._distinct = len(set(dataset.paths))
-        self._caching = dataset.pixels * channels <= CACHE_BYTES
-        self._cache: dict[int, np.ndarray] = {}
+        self._cache = cache or ImageCache(dataset, channels)
         self._pool = ThreadPool(min(usable_cores(), MAX_THREADS), "loader")
         self._closed = threading.Event()
         self._iterations = iter(range(start + 1, stop + 1))
@@ -131,11 +132,7 @@ class Loader:
         """A random image and its truths. A damaged one costs one draw, whether it was known or not."""
         while len(self.dataset.unreadable) < self._distinct:
             index = int(rng.integers(len(self.dataset)))
-            image = self._cache.get(index)
-            if image is None:
-                image = retry_io(partial(self.dataset.image, index, self.channels), self._closed)
+            image = retry_io(partial(self._cache.image, index), self._closed)
             if image is not None:
-                if self._caching:
-                    self._cache[index] = image
                 return image, self.dataset.truths(index)
         raise DataError(f"none of the {len(self.dataset):,} images in {self.dataset.list_path} can be read")

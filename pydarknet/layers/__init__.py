@@ -25,9 +25,14 @@ from pydarknet.layers.weighted_shortcut import WEIGHTS_TYPES, WeightedShortcut
 from pydarknet.layers.yolo import Yolo
 from pydarknet.layers.yolov1 import YoloV1
 from pydarknet.layers.yolov4 import YoloV4
-from pydarknet.layers.yolov5 import YoloV5
+from pydarknet.layers.yolov5 import YoloV5, YoloV5Darknet
 
-YOLO_LOSSES: dict[str, type[Yolo]] = {"yolov3": Yolo, "yolov4": YoloV4, "yolov5": YoloV5}
+YOLO_LOSSES: dict[str, type[Yolo]] = {
+    "yolov3": Yolo,
+    "yolov4": YoloV4,
+    "yolov5": YoloV5,
+    "yolov5-darknet": YoloV5Darknet,
+}
 
 
 def read_yolo(section: Section, context: Context) -> Layer:

@@ -18,6 +18,7 @@ BALANCE = (4.0, 1.0, 0.25, 0.06)
 
 class YoloV5(Yolo):
     loss, loss_function = yolov5, "forward_yolov5_layer"
+    loss_arguments = (False,)  # `darknet`
     loss_options = ("anchor_t",)
     cost_is, last_owns_box, box_loss = "the loss itself", False, "gain · mean of 1 − CIoU"
 
@@ -35,14 +36,21 @@ class YoloV5(Yolo):
     def predict(self, run: Pass, tensors: HeadTensors) -> None:
         images, planes, _, _ = tensors.output.shape
         layer, logits, report = self.on_device(run, tensors), tensors.logits.flat(), tensors.report
-        run.ops.each(self.loss.activate_plane, images * planes, layer, logits)
+        run.ops.each(self.loss.activate_plane, images * planes, layer, *self.loss_arguments, logits)
         if report:
             gains = self.gains_among(run.shapes, run.key.size)
             counts = run.new((images,), np.int32)
             run.ops.each(self.loss.count_matches, images, layer, self.anchor_t, self.truths(run), counts)
             options = gains, self.anchor_t, images // run.key.subdivisions, counts
             run.ops.each(
-                self.loss.forward_yolov5_layer, images, layer, logits, *options, self.truths(run), report
+                self.loss.forward_yolov5_layer,
+                images,
+                layer,
+                *self.loss_arguments,
+                logits,
+                *options,
+                self.truths(run),
+                report,
             )
 
     def gains_among(self, shapes: Sequence[Shape], image: Shape) -> yolov5.Gains:
@@ -58,3 +66,14 @@ class YoloV5(Yolo):
             "balance": balance[min(finer, len(balance) - 1)],
         } | self.gains
         return self.loss.Gains(gains["box_gain"], gains["obj_gain"] * gains["balance"], gains["cls_gain"])
+
+
+class YoloV5Darknet(YoloV5):
+    """YOLOv5's targets and loss, on boxes that the AlexeyAB fork can decode."""
+
+    loss_arguments = (True,)
+
+    def __init__(self, section: Section, context: Context) -> None:
+        super().__init__(section, context)
+        if section.number("scale_x_y", 1.0) != 2:
+            raise section.error("loss=yolov5-darknet needs the line scale_x_y=2", "scale_x_y")

@@ -14,6 +14,9 @@ One scale's loss over a subdivision of n images, where BCE is binary cross-entro
               over matches                over all slots          over matches and classes
 
 Here delta is the negative gradient of exactly that, and the cost is that loss itself.
+
+With `darknet` set (loss=yolov5-darknet), a slot is decoded as the AlexeyAB fork decodes it under
+scale_x_y=2: the same centre, and a size of eᵗ · anchor. So the fork can run the trained model.
 """
 
 from collections.abc import Sequence
@@ -50,15 +53,19 @@ class Gains(NamedTuple):
 
 
 @scalar
-def activate_plane(plane: int, l: YoloLayer, logits: Floats) -> None:
-    """Every entry is squashed into 0..1, w and h too."""
+def activate_plane(plane: int, l: YoloLayer, darknet: int, logits: Floats) -> None:
+    """YOLOv5 squashes every entry into 0..1. Darknet leaves w and h alone, and stretches x and y here."""
+    entry = plane % (5 + l.classes)
     for index in prange(plane * l.w * l.h, (plane + 1) * l.w * l.h):
-        l.output[index] = logistic(logits[index])
+        value = logits[index] if darknet != 0 and entry in (W, H) else logistic(logits[index])
+        l.output[index] = 2 * value - 0.5 if darknet != 0 and entry in (X, Y) else value
 
 
 @scalar
-def get_yolo_box(l: YoloLayer, b: int, location: int) -> Box:
+def get_yolo_box(l: YoloLayer, darknet: int, b: int, location: int) -> Box:
     """The box that a slot of image b predicts, in fractions of the image."""
+    if darknet != 0:
+        return yolo.get_yolo_box(l, b, location)
     anchor, row, column = yolo.split_location(l, location)
     index, stride = entry_index(l, b, location, 0), l.w * l.h
     return Box(
@@ -149,23 +156,34 @@ def in_cells(l: YoloLayer, box: Box) -> Box:
 
 
 @scalar
-def delta_box(l: YoloLayer, b: int, location: int, truth: Box, weight: float) -> float:
+def delta_box(l: YoloLayer, darknet: int, b: int, location: int, truth: Box, weight: float) -> float:
     """Add the negative gradient of weight·(1 − CIoU) to a slot's box, and return CIoU."""
-    box = in_cells(l, get_yolo_box(l, b, location))
+    box = in_cells(l, get_yolo_box(l, darknet, b, location))
     ciou = complete_iou(box, in_cells(l, truth), EPS)
     index, stride = entry_index(l, b, location, 0), l.w * l.h
     x, y, w, h = index + X * stride, index + Y * stride, index + W * stride, index + H * stride
-    l.delta[x] += weight * ciou.by_x * 2 * l.output[x] * (1 - l.output[x])  # d(2σ) = 2σ(1 − σ)
-    l.delta[y] += weight * ciou.by_y * 2 * l.output[y] * (1 - l.output[y])
-    l.delta[w] += weight * ciou.by_w * 2 * box.w * (1 - l.output[w])  # d(cσ²) = 2cσ²(1 − σ)
-    l.delta[h] += weight * ciou.by_h * 2 * box.h * (1 - l.output[h])
+    anchor, row, column = yolo.split_location(l, location)
+    offset_x, offset_y = truth.x * l.w - column, truth.y * l.h - row
+    anchors_w, anchors_h = (
+        truth.w * l.net_w / l.biases[2 * anchor],
+        truth.h * l.net_h / l.biases[2 * anchor + 1],
+    )
+    if darknet != 0:
+        l.delta[x] += weight * ciou.by_x * (l.output[x] + 0.5) * (1.5 - l.output[x]) / 2  # the same 2σ(1 − σ)
+        l.delta[y] += weight * ciou.by_y * (l.output[y] + 0.5) * (1.5 - l.output[y]) / 2
+        l.delta[w] += weight * ciou.by_w * box.w  # d(ceᵗ) = ceᵗ
+        l.delta[h] += weight * ciou.by_h * box.h
+        exact = Box(offset_x, offset_y, log(anchors_w), log(anchors_h))
+    else:
+        l.delta[x] += weight * ciou.by_x * 2 * l.output[x] * (1 - l.output[x])  # d(2σ) = 2σ(1 − σ)
+        l.delta[y] += weight * ciou.by_y * 2 * l.output[y] * (1 - l.output[y])
+        l.delta[w] += weight * ciou.by_w * 2 * box.w * (1 - l.output[w])  # d(cσ²) = 2cσ²(1 − σ)
+        l.delta[h] += weight * ciou.by_h * 2 * box.h * (1 - l.output[h])
+        exact = Box((offset_x + 0.5) / 2, (offset_y + 0.5) / 2, sqrt(anchors_w) / 2, sqrt(anchors_h) / 2)
 
     # No entry has a target of its own. The record shows the outputs that would give the truth.
-    anchor, row, column = yolo.split_location(l, location)
-    record_target(l.record, x, (truth.x * l.w - column + 0.5) / 2, 0)
-    record_target(l.record, y, (truth.y * l.h - row + 0.5) / 2, 0)
-    record_target(l.record, w, sqrt(truth.w * l.net_w / l.biases[2 * anchor]) / 2, 0)
-    record_target(l.record, h, sqrt(truth.h * l.net_h / l.biases[2 * anchor + 1]) / 2, 0)
+    for entry in range(OBJECTNESS):
+        record_target(l.record, index + entry * stride, (exact.x, exact.y, exact.w, exact.h)[entry], 0)
     return ciou.value
 
 
@@ -183,10 +201,13 @@ def delta_class(l: YoloLayer, b: int, location: int, logits: Floats, true_class:
 
 @scalar
 def train_match(
-    l: YoloLayer, b: int, location: int, logits: Floats, each: Gains, truths: Truths, t: int
+    l: YoloLayer, darknet: int, b: int, location: int, logits: Floats, each: Gains, truths: Truths, t: int
 ) -> float:
     """Train a slot's box and classes on truth t, and return their loss."""
-    ciou, x = delta_box(l, b, location, truth_box(truths, b, t), each.box), entry_index(l, b, location, X)
+    ciou, x = (
+        delta_box(l, darknet, b, location, truth_box(truths, b, t), each.box),
+        entry_index(l, b, location, X),
+    )
     loss = record_term(l.record, x, COST, each.box * (1 - ciou))
     record_term(l.record, x, BOX_LOSS, loss)
     if l.classes > 1:  # with one class, only objectness is trained
@@ -199,6 +220,7 @@ def train_match(
 def forward_yolov5_layer(
     b: int,
     l: YoloLayer,
+    darknet: int,
     logits: Floats,
     gains: Gains,
     anchor_t: float,
@@ -229,8 +251,10 @@ def forward_yolov5_layer(
             for t in range(truths.counts[b]):
                 location = matched_slot(l, truth_box(truths, b, t), side, n, anchor_t)
                 if location != NO_MATCH:
-                    matched += train_match(l, b, location, logits, each, truths, t)
-                    yolo.log_responsible(report, l, b, location, get_yolo_box(l, b, location), truths, t)
+                    matched += train_match(l, darknet, b, location, logits, each, truths, t)
+                    yolo.log_responsible(
+                        report, l, b, location, get_yolo_box(l, darknet, b, location), truths, t
+                    )
 
     # 3. Objectness, everywhere.
     entropy = 0.0

@@ -57,7 +57,7 @@ class Settings:
         window = section.integers("window", ())
         if len(window) > 2 or any(side < 1 for side in window):
             raise section.error(
-                "window takes a width and a height from 1 up, such as window=832,608", "window"
+                "window takes a width and a height from 1 up, such as window=160,128", "window"
             )
         self.window: tuple[int, int] | None = (window[0], window[-1]) if window else None
 

@@ -64,9 +64,12 @@ def _quoted(path: str) -> str:
     return f'"{path}"' if "#" in path or ";" in path else path
 
 
-def write_new(pending: Mapping[str, str], remedy: str) -> None:
+def write_new(pending: Mapping[str, str | bytes], remedy: str) -> None:
     """Write the files that do not exist yet. If one exists with other contents, write nothing."""
-    contents = {path: text.encode(errors="surrogateescape") for path, text in pending.items()}
+    contents = {
+        path: text if isinstance(text, bytes) else text.encode(errors="surrogateescape")
+        for path, text in pending.items()
+    }
     existing = {path for path in contents if exists(path)}
     if different := sorted(path for path in existing if Path(path).read_bytes() != contents[path]):
         raise DataError(

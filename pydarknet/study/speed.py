@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from pydarknet.layers.base import Layer
-from pydarknet.layers.convolutional import Convolutional
+from pydarknet.layers.filters import Filters
 from pydarknet.layers.passes import PlanKey, Shape
 from pydarknet.network.network import Network
 from pydarknet.network.plan import LEAST_CAPACITY
@@ -37,6 +37,8 @@ def measure(
     random = np.random.default_rng(0)
     pixels = random.random((images, size.c, size.h, size.w), np.float32)
     truths = list(random.uniform((0, 0.2, 0.2, 0.05, 0.05), (0, 0.8, 0.8, 0.4, 0.4), (images, TRUTHS, 5)))
+    if network.heads and network.heads[-1].task == "classifier":
+        truths = [np.array([[0, 1]])] * images
     plan = network.load(key, pixels, truths)
     recorded = plan.recorded
 
@@ -55,7 +57,7 @@ def measure(
 
     rows = []
     for layer, shape in zip(recorded.layers, recorded.shapes, strict=True):
-        algorithm = ops.algorithm(layer.conv) if isinstance(layer, Convolutional) else ""
+        algorithm = ops.algorithm(layer.conv) if isinstance(layer, Filters) else ""
         rows.append(LayerSpeed(layer, shape, algorithm, images * layer.flops(shape)))
     for stage, taken in zip(recorded.stages, np.median(rounds, axis=0), strict=True):
         row = rows[stage.layer.index]

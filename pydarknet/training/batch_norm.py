@@ -23,7 +23,7 @@ FIRST = 2**31  # the loader's iteration for the first batch; training never gets
 
 
 class BatchNormStatistics:
-    """Measures on augmented training images of the cfg's size, which is the size that detection uses.
+    """Measures on augmented training images at detection's scale: of the cfg's size, or its windows.
 
     They are the same images each time, so the result depends only on the weights and the seed.
     `open_loader` takes a range of iterations, and gives this rank's part of those batches.

@@ -32,6 +32,10 @@ class DetectorTask(Task):
         net = self.architecture
         return box_sampler(Augmentation.of(net.settings, net.dialect, detection_heads(net.heads)[-1]))
 
+    def largest_image(self) -> tuple[float, float] | None:
+        net, zoom = self.architecture.settings, detection_heads(self.architecture.heads)[-1].resize
+        return net.window and (net.width * max(zoom, 1 / zoom), net.height * max(zoom, 1 / zoom))
+
     def validation(self, network: Network, iou_thresh: float) -> tuple[Dataset, Measure]:
         dataset, difficult = scan_validation(self.data, self.architecture.classes)
 

@@ -134,7 +134,7 @@ def backup_interval(run: Run) -> int:
 
 
 def open_loader(run: Run, subdivisions: range, extra: range | None = None) -> Loader:
-    """For the rest of the run; or for some `extra` iterations, at the cfg's size."""
+    """For the rest of the run; or for some `extra` iterations, without `random` sizes."""
     network, settings = run.network, run.network.settings
     iterations = range(network.iteration, settings.max_batches) if extra is None else extra
     each = settings.batch // settings.subdivisions
@@ -144,11 +144,12 @@ def open_loader(run: Run, subdivisions: range, extra: range | None = None) -> Lo
         batch=settings.batch,
         channels=settings.channels,
         seed=network.seed,
-        size=run.sizes if extra is None else lambda _: (settings.width, settings.height),
+        size=run.sizes if extra is None else lambda _: settings.window or (settings.width, settings.height),
         start=iterations.start,
         stop=iterations.stop,
         positions=range(each * subdivisions.start, each * subdivisions.stop),
         augmenter=_augmenter(network.ops),
+        cache=run.images,
     )
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydarknet.data.cache import ImageCache
 from pydarknet.data.dataset import Dataset
 from pydarknet.errors import DarknetError, TrainingError, WeightsError, log
 from pydarknet.formats.data import DataFile
@@ -37,6 +38,7 @@ class Run:
     ranks: Ranks
     validator: Validator | None  # the leader's, with -map
     setup: Setup
+    images: ImageCache
 
     def save(self, *suffixes: str) -> None:
         """Write the checkpoints NAME + suffix, as `Checkpoints.save` does."""
@@ -119,7 +121,8 @@ def open_run(
         checkpoints.changed = report_changes(earlier_setup, setup)
         if report_jump(history, network):
             history, checkpoints.changed = History(), True
-        yield Run(network, task, dataset, sizes, history, checkpoints, ranks, validator, setup)
+        images = ImageCache(dataset, network.settings.channels, task.largest_image(), share=1 / ranks.count)
+        yield Run(network, task, dataset, sizes, history, checkpoints, ranks, validator, setup, images)
 
 
 def _require_same_start(

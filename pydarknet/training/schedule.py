@@ -84,13 +84,20 @@ class Sizes:
 
 
 def training_sizes(architecture: Architecture, seed: int) -> Sizes:
-    """The cfg's size, unless the last head has `random`.
+    """The cfg's window or size, unless the last head has `random`.
 
     The original then takes squares that ignore the cfg's size. The fork zooms the cfg's size.
     """
     settings, dialect, random = architecture.settings, architecture.dialect, architecture.heads[-1].random
+    if settings.window:
+        if random:
+            raise settings.section.error("window fixes the size that is trained on; set random=0", "window")
+        try:
+            architecture.shapes(*settings.window)
+        except CfgError as error:
+            raise settings.section.error(f"the net cannot take this window: {error}", "window") from None
     if not random:
-        return Sizes(((settings.width, settings.height),), settings.max_batches, seed)
+        return Sizes((settings.window or (settings.width, settings.height),), settings.max_batches, seed)
 
     zooms = dialect.random_sides is None
     wanted = _zoomed(settings, random) if zooms else [(side, side) for side in dialect.random_sides or ()]

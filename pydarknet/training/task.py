@@ -27,6 +27,10 @@ class Task:
     def sampler(self) -> Sampler:
         raise NotImplementedError
 
+    def largest_image(self) -> tuple[float, float] | None:
+        """The most pixels across and down that the sampler can use of an image, if there is a limit."""
+        return None
+
     def validation(self, network: Network, iou_thresh: float) -> tuple[Dataset, Measure]:
         """The validation set, and the function that measures the network on it."""
         raise NotImplementedError

@@ -7,6 +7,7 @@ from jobs import CFG, FINAL, TRAIN, make_job
 from pydarknet.cli import main
 from pydarknet.network.architecture import Architecture
 from pydarknet.network.parameters import Parameters
+from pydarknet.prepare import timing
 
 
 class Result(NamedTuple):
@@ -48,3 +49,9 @@ def weights(job):
         parameters[layer]["rolling_variance"][:] = 0.1
     parameters.save("random.weights")
     return "random.weights"
+
+
+@pytest.fixture
+def untimed(monkeypatch):
+    """`init` takes a start to cost 2 seconds, an iteration 0.01 and a validation 1, and times nothing."""
+    monkeypatch.setattr(timing, "measure_costs", lambda *arguments, **options: timing.Costs(2, 0.01, 1))

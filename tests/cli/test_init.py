@@ -12,6 +12,8 @@ from pydarknet.formats.files import BUNDLE
 from pydarknet.network.architecture import Architecture
 from pydarknet.prepare.anchors import average_iou, find_anchors
 
+pytestmark = pytest.mark.usefixtures("untimed")
+
 
 @pytest.fixture
 def boxes(tmp_path, monkeypatch):
@@ -24,7 +26,7 @@ def boxes(tmp_path, monkeypatch):
 
 
 def test_the_command_that_init_prints_trains(job, cli):
-    out = cli("init", "job", "-from", CFG, "-max_batches", 10, "-batch", 6).out
+    out = cli("init", "job", "-from", CFG, "-keep_recipe", "-max_batches", 10, "-batch", 6).out
     data, settings = read_data("job.data"), Architecture(Path("job.cfg")).settings
     train, valid = set(read_list(data.train)), set(read_list(data.valid))
     assert (len(train), len(valid), len(train | valid)) == (10, 2, 12)
@@ -52,11 +54,16 @@ def test_a_data_file_keeps_its_split(job, cli):
     assert sorted(path.name for path in Path().iterdir()) == ["job", "shapes.cfg"]
 
 
-@pytest.mark.parametrize("template", sorted(path.name for path in BUNDLE.glob("*.cfg")))
-def test_every_bundled_cfg_can_be_fitted_and_uses_each_anchor_once(boxes, cli, template):
+DETECTORS = sorted(path.name for path in BUNDLE.glob("yolo*.cfg") if "[detection]" not in path.read_text())
+
+
+@pytest.mark.parametrize("template", DETECTORS)
+def test_every_bundled_detector_can_be_fitted_keeps_its_loss_and_uses_each_anchor_once(boxes, cli, template):
     assert cli("init", "set", "-from", template).status == 0
     architecture = Architecture(Path("set.cfg"))
-    assert (architecture.classes, architecture.dialect) == (2, Architecture(BUNDLE / template).dialect)
+    assert (architecture.classes, architecture.dialect.name) == (2, "alexeyab")
+    assert architecture.last_head.loss is Architecture(BUNDLE / template).last_head.loss
+    architecture.shapes(*architecture.settings.window)
     masks = sorted(anchor for head in architecture.heads for anchor in head.mask)
     assert masks == list(range(len(architecture.heads[0].anchors)))
 
@@ -70,7 +77,7 @@ def test_every_bundled_cfg_can_be_fitted_and_uses_each_anchor_once(boxes, cli, t
     ],
 )
 def test_anchors_are_the_boxes_as_the_network_sees_them(boxes, cli, template, smallest, largest):
-    cli("init", "set", "-from", template, "-width", 320, "-height", 320)
+    cli("init", "set", "-from", template, "-keep_recipe", "-width", 320, "-height", 320)
     anchors = Architecture(Path("set.cfg")).heads[0].anchors
     np.testing.assert_allclose(anchors[[0, -1]], [smallest, largest])
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pydarknet.data import loader
+from pydarknet.data import cache, loader
 from pydarknet.data.augment import Augmentation
 from pydarknet.data.dataset import scan
 from pydarknet.data.loader import Loader
@@ -43,18 +43,18 @@ def test_a_sample_depends_only_on_seed_iteration_and_position(dataset, monkeypat
     assert not np.array_equal(load(dataset, seed=1)[0][0], whole[0][0])
     assert len({image.tobytes() for image in whole[0][0]}) == 6
     monkeypatch.setattr(loader, "MAX_THREADS", 1)
-    monkeypatch.setattr(loader, "CACHE_BYTES", 0)
+    monkeypatch.setattr(cache, "MEMORY_SHARE", 0)
     np.testing.assert_equal(load(dataset), whole)
 
 
-@pytest.mark.parametrize(("budget", "cached"), [(4 * 24 * 32 * 3, True), (4 * 24 * 32 * 3 - 1, False)])
-def test_only_a_set_that_fits_the_budget_is_kept_decoded(dataset, monkeypatch, budget, cached):
+@pytest.mark.parametrize("room", [0, 3, 4])
+def test_as_many_images_as_there_is_room_for_are_decoded_only_once(dataset, monkeypatch, room):
     reads, read = [], dataset.image
     monkeypatch.setattr(dataset, "image", lambda *arguments: reads.append(arguments) or read(*arguments))
     monkeypatch.setattr(loader, "MAX_THREADS", 1)
-    monkeypatch.setattr(loader, "CACHE_BYTES", budget)
+    monkeypatch.setattr(cache, "free_memory", lambda: room * 24 * 32 * 3 / cache.MEMORY_SHARE)
     load(dataset)
-    assert len(reads) == (4 if cached else 4 * 6)
+    assert sum(reads.count(read) == 1 for read in set(reads)) == room
 
 
 def test_an_unreadable_image_is_named_once_and_skipped_alike_whenever_it_is_found(dataset, caplog):

@@ -9,7 +9,7 @@ import pytest
 from jobs import BACKUP, CFG, DATA, FINAL, edit
 
 import pydarknet
-from pydarknet.data import loader
+from pydarknet.data import cache, loader
 from pydarknet.formats.data import read_data
 from pydarknet.formats.weights import read_header
 from pydarknet.loss import yolo
@@ -162,7 +162,7 @@ def test_a_short_outage_changes_nothing(monkeypatch):
             Path("job/away").rename("job/images")
         return is_io_error(error)
 
-    monkeypatch.setattr(loader, "CACHE_BYTES", 0)
+    monkeypatch.setattr(cache, "MEMORY_SHARE", 0)
     monkeypatch.setattr(loader, "is_io_error", bring_them_back)
     assert train(callback=take_the_images_away).read_bytes() == expected
     assert outages
@@ -170,7 +170,7 @@ def test_a_short_outage_changes_nothing(monkeypatch):
 
 def test_a_lasting_outage_saves_and_stops(monkeypatch):
     expected = train().read_bytes()
-    monkeypatch.setattr(loader, "CACHE_BYTES", 0)
+    monkeypatch.setattr(cache, "MEMORY_SHARE", 0)
     monkeypatch.setattr(loader, "OUTAGE_SECONDS", 0.1)
     with pytest.raises(pydarknet.DataError, match="cannot read the image"):
         train(callback=take_the_images_away)

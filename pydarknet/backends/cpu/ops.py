@@ -53,6 +53,7 @@ class CpuOps(Ops):
     multiply = _launching(pointwise.multiply)
     dropout = _launching(pointwise.dropout)
     sgd = _launching(pointwise.sgd)
+    adam = _launching(pointwise.adam)
     activate = _launching(norm.forward)
     activate_backward = _launching(norm.activation_backward)
     bias_gradient = _launching(norm.bias_gradient)

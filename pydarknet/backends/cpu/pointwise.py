@@ -1,13 +1,15 @@
 """Kernels that treat each value alone: sums, copies, dropout and the update."""
 
+from typing import Any
+
 import numpy as np
 
 from pydarknet.backends.cpu.kernel import Launch, Map, ceil_div, kernel, pixel_at
 from pydarknet.backends.cpu.machine import LANES
 from pydarknet.backends.cpu.vector import load_some, splat, store_some
 from pydarknet.backends.noise import is_dropped
-from pydarknet.backends.reference import BATCH, DECAY, MOMENTUM, RATE
-from pydarknet.jit import Floats, Ints, is_given
+from pydarknet.backends.reference import BATCH, DECAY, MOMENTUM, RATE, STEP
+from pydarknet.jit import Floats, Ints, is_given, sqrt
 
 CHUNK = 2**14  # parameters in a task
 
@@ -96,3 +98,36 @@ def _sgd(
         update = load_some(updates + i, end - i) - decay * value
         store_some(values + i, value + rate * update, end - i)
         store_some(updates + i, momentum * update, end - i)
+
+
+def adam(schedule: Floats, *arguments: Any) -> Launch:
+    size = arguments[-1].size
+    return _adam(ceil_div(size, CHUNK), size, schedule, *arguments)
+
+
+@kernel
+def _adam(
+    task: int,
+    size: int,
+    schedule: Floats,
+    rate_scale: float,
+    b1: float,
+    b2: float,
+    eps: float,
+    updates: Floats,
+    m: Floats,
+    v: Floats,
+    values: Floats,
+) -> None:
+    rate = schedule[RATE] * rate_scale / (1 - b1 ** schedule[STEP])
+    v_scale = 1 / (1 - b2 ** schedule[STEP])
+    decay, end = schedule[DECAY] * schedule[BATCH], min((task + 1) * CHUNK, size)
+    for i in range(task * CHUNK, end, LANES):
+        value = load_some(values + i, end - i)
+        update = load_some(updates + i, end - i) - decay * value
+        mean = b1 * load_some(m + i, end - i) + (1 - b1) * update
+        square = b2 * load_some(v + i, end - i) + (1 - b2) * update * update
+        store_some(values + i, value + rate * mean / (sqrt(square * v_scale) + eps), end - i)
+        store_some(m + i, mean, end - i)
+        store_some(v + i, square, end - i)
+        store_some(updates + i, splat(0), end - i)

@@ -90,3 +90,13 @@ def test_what_region_sends_back_is_the_negative_gradient_of_the_function_shown(t
 def test_the_parts_of_the_forks_cost_add_up(tmp_path, iou_loss, more):
     head, _ = explained(tmp_path, LOGITS, iou_loss=iou_loss, iou_thresh=0.2, obj_normalizer=0.4, **more)
     assert sum(part["cost"] for part in head["parts"].values()) == pytest.approx(head["cost"], rel=1e-5)
+
+
+@pytest.mark.parametrize("options", [{"loss": "yolov5"}, {"loss": "yolov5-darknet", "scale_x_y": 2}], ids=str)
+def test_yolov5s_box_deltas_are_the_negative_gradient_in_either_decoding(tmp_path, options):
+    """Objectness is left out, since its target is the CIoU; and w and h move together, so that α stays."""
+    options, step = options | {"obj_gain": 0}, np.random.default_rng(1).normal(0, 1e-3, LOGITS.shape)
+    logits = LOGITS.copy()
+    logits[..., 3], step[..., 3] = logits[..., 2], step[..., 2]
+    delta = explained(tmp_path, logits, **options)[1]
+    assert slope_shown(tmp_path, logits, step, **options) == pytest.approx(-(delta * step).sum(), rel=2e-2)
