@@ -29,7 +29,7 @@ def test_the_command_that_init_prints_trains(job, cli):
     out = cli("init", "job", "-from", CFG, "-keep_recipe", "-max_batches", 10, "-batch", 6).out
     data, settings = read_data("job.data"), Architecture(Path("job.cfg")).settings
     train, valid = set(read_list(data.train)), set(read_list(data.valid))
-    assert (len(train), len(valid), len(train | valid)) == (10, 2, 12)
+    assert (len(train), len(valid), len(train | valid)) == (8, 4, 12)
     assert read_names(data.names_file) == ["circle", "square", "triangle"]
     assert (settings.batch, settings.subdivisions, settings.burn_in, settings.steps) == (6, 3, 1, (8, 9))
     command = next(line for line in out.splitlines() if "detector train" in line)
@@ -38,7 +38,7 @@ def test_the_command_that_init_prints_trains(job, cli):
 
 def test_the_seed_fixes_the_split(job, cli):
     for name, seed in ("a", 1), ("b", 1), ("c", 2):
-        cli("init", "job", "-from", CFG, "-out", name, "-seed", seed)
+        cli("init", "job/images", "-from", CFG, "-out", name, "-seed", seed)
     assert read_list("a_valid.txt") == read_list("b_valid.txt") != read_list("c_valid.txt")
 
 
