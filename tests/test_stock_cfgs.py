@@ -67,7 +67,8 @@ def test_a_stock_cfg_is_the_forks_but_for_batch_and_subdivisions(name):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("cfg/*.cfg")), ids=lambda path: path.stem)
 def test_a_stock_cfg_is_set_for_training(path):
     net = read_cfg(path)[0]
-    assert net.integer("batch") == (128 if path.stem.startswith("darknet") else 64)
+    usual = 128 if path.stem.startswith("darknet") else 64
+    assert net.integer("batch") == (16 if path.stem == "yolo-quick" else usual)
     assert net.integer("subdivisions") in (1, 2, 4, 8, 16, 32)
 
 

@@ -28,8 +28,10 @@ def add_arguments(parser: Parser) -> None:
     about = "keep the cfg's own size, optimiser and augmentation"
     flag("-keep_recipe", action="store_true", help=about)
     parser.add_job_name_flag("the folder's name")
-    flag("-names", type=Path, metavar="FILE", help="the classes (default: its .names file or classes.txt)")
-    flag("-valid", type=fraction, default=0.2, metavar="SHARE", help="the images held out (default: 0.2)")
+    about = "the classes (default: the folder's data.yaml, _darknet.labels, .names file or classes.txt)"
+    flag("-names", type=Path, metavar="FILE", help=about)
+    about = "the images held out, if the folder has no split (default: 0.2)"
+    flag("-valid", type=fraction, default=0.2, metavar="SHARE", help=about)
     flag("-seed", type=at_least(0), default=0, metavar="N", help="fixes split and anchors (default: 0)")
     for side in ("width", "height"):
         flag(f"-{side}", type=at_least(1), metavar="N", help=f"the input's {side} (default: from the boxes)")
