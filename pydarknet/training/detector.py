@@ -1,10 +1,12 @@
 """Training a detector: labelled boxes, Darknet's augmentation of them, and mAP."""
 
+from dataclasses import replace
+
 from pydarknet.data.augment import Augmentation
 from pydarknet.data.dataset import Dataset, scan
 from pydarknet.data.placement import Sampler
 from pydarknet.data.sampler import box_sampler
-from pydarknet.detection.evaluate import evaluate, scan_validation
+from pydarknet.detection.evaluate import Evaluation, evaluate, scan_validation
 from pydarknet.detection.names import require_same_classes
 from pydarknet.formats.data import DataFile, read_names
 from pydarknet.layers.detection_head import detection_heads
@@ -15,6 +17,7 @@ from pydarknet.training.task import Measure, Task
 
 class DetectorTask(Task):
     metric = "mAP"
+    evaluation: Evaluation | None = None  # of the latest validation
 
     def __init__(self, architecture: Architecture, data: DataFile) -> None:
         super().__init__(architecture, data)
@@ -49,6 +52,7 @@ class DetectorTask(Task):
                 difficult=difficult,
                 with_loss=True,
             )
+            self.evaluation = replace(result, findings=())
             return result.mean_average_precision(), result.loss
 
         return dataset, measure

@@ -75,6 +75,20 @@ def test_demo_prints_objects_and_then_the_rate(cli):
     assert "% , triangle" in out
 
 
+def test_a_training_log_has_the_fork_s_lines_in_its_order(cli):
+    edit(max_batches=102, random=1)
+    out = cli(*TRAIN, "-map", "-iou_thresh", 0.05).out
+    second, hundredth = out.index("Loaded", out.index(" 1: ")), out.rindex("Loaded", 0, out.index(" 100: "))
+    ours, theirs = (
+        re.sub(r"Resizing, random_coef = # \n\n # x # \n|New best mAP!\n", "", shape(text))
+        for text in (out[:second] + out[hundredth:], (RECORDED / "fork_train.txt").read_text())
+    )  # those two come by chance
+    assert ours == theirs
+    assert "Resizing, random_coef = 1.40 \n\n 64 x 64 \nLoaded" in out
+    assert "New best mAP!\n" in out
+    assert re.findall(r"calculation at (\d+)", out) == ["100"] * 100 + ["102"] * 2
+
+
 @pytest.mark.parametrize(("row", "head"), [(0, "yolo"), (1, "Gaussian_yolo")])
 @pytest.mark.parametrize("device", ["cpu", "reference"])
 def test_a_head_s_line_has_the_fork_s_numbers(cli, row, head, device):
