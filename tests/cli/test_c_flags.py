@@ -202,3 +202,18 @@ def test_a_pipeline_goes_to_gstreamer_as_typed(run, cli, monkeypatch, has_gstrea
     result = cli("detector", "demo", *FILES, pipeline)
     assert opened == [(pipeline, cv2.CAP_GSTREAMER)] * has_gstreamer
     assert result.status == 0 if has_gstreamer else "built without GStreamer" in result.err
+
+
+def test_a_tree_follows_hier_and_the_data_file_s_map(run):
+    Path("small.tree").write_text("animal -1\nthing -1\ndog 0\n")
+    text = Path(CFG).read_text().partition("[yolo]")[0]
+    Path(CFG).write_text(f"{text}[region]\nclasses=3\nnum=2\nanchors=1,1, 2,2\nsoftmax=1\ntree=small.tree\n")
+    test = "detector test N a.png -dialect pjreddie -thresh .1 -hier"
+    assert any("triangle" in line for line in objects(run(f"{test} 0")))  # the third class is the child
+    assert not any("triangle" in line for line in objects(run(f"{test} 1")))
+
+    Path("one.map").write_text("2\n")
+    edit(DATA, classes="3\nmap=one.map")
+    assert run("detector valid N -dialect pjreddie").status == 0
+    sizes = [Path(f"results/comp4_det_test_{name}.txt").stat().st_size for name in ("circle", "triangle")]
+    assert sizes[0] > sizes[1] == 0
