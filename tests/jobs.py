@@ -1,5 +1,6 @@
 """A training job small enough for an iteration to take a millisecond, and ways to run commands on it."""
 
+import json
 import os
 import re
 import subprocess
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pydarknet
 from pydarknet.data.shapes import write_job
+from pydarknet.shell import command_line
 
 DATA, CFG = "job/shapes.data", "job/tiny.cfg"
 BACKUP = Path("job/backup")
@@ -88,6 +90,12 @@ def start(*words, **options):
     command = [sys.executable, "-m", "pydarknet", *map(str, words)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen(command, env=environment, **pipes | options)
+
+
+def words_of(line):
+    """A printed command as a program receives it, when it is pasted into sh or cmd.exe."""
+    echo = command_line([sys.executable, "-c", "import json, sys; print(json.dumps(sys.argv[1:]))"])
+    return json.loads(subprocess.check_output(f"{echo} {line}", shell=True))
 
 
 def wait_for(process, beginning):

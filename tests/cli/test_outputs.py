@@ -13,7 +13,7 @@ from pathlib import Path
 
 import cv2
 import pytest
-from jobs import CFG, DATA, start
+from jobs import CFG, DATA, start, words_of
 
 from pydarknet.data.images import read_image, write_image
 from pydarknet.detection import find, video
@@ -275,7 +275,6 @@ def test_every_path_may_have_backslashes(run, cli):
     assert Path("new/a.png").exists()
 
 
-@posix
 def test_the_commands_that_init_prints_run(run, monkeypatch, cli):
     shutil.copy(WEIGHTS, "job/tiny.weights")
     Path("my project").mkdir()
@@ -283,5 +282,5 @@ def test_the_commands_that_init_prints_run(run, monkeypatch, cli):
     out = cli(
         "init", "../job/images", "-from", f"../{CFG}", "-out", "it's", "-max_batches", 2, "-batch", 2
     ).out
-    commands = [shlex.split(line)[1:] for line in out.splitlines() if line.startswith("  ")]
+    commands = [words_of(line)[1:] for line in out.splitlines() if line.startswith("  ")]
     assert [cli(*words).status for words in commands[1:]] == [0, 0]

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import shutil
 import struct
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from jobs import BACKUP, CFG, DATA, FINAL, TRAIN, edit
+from jobs import BACKUP, CFG, DATA, FINAL, TRAIN, edit, words_of
 from PIL import Image
 from resavings import RESAVINGS
 
@@ -339,7 +338,7 @@ def test_weights_for_other_classes_give_a_command_that_makes_a_backbone(trained,
     edit(DATA, classes=4, names="absent.names")
     message = assert_stops("made for 3 classes", commands=[(*TRAIN, "three.weights")])
 
-    command = shlex.split(re.search("pydarknet (partial .*)", message)[1])
+    command = words_of(re.search("pydarknet (partial .*)", message)[1])
     assert cli(*command).status == 0
     backbone = command[3]
     assert_stops("is a backbone", commands=[("detect", CFG, backbone, first_image())])

@@ -2,14 +2,14 @@
 
 import errno
 import os
-import shlex
 import shutil
 import signal
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
-from jobs import BACKUP, CFG, DATA, FINAL, TRAIN, edit, start, wait_for
+from jobs import BACKUP, CFG, DATA, FINAL, TRAIN, edit, start, wait_for, words_of
 
 from pydarknet.data import loader
 from pydarknet.errors import DataError
@@ -67,7 +67,7 @@ def test_a_signal_saves_whole_iterations_and_prints_how_to_resume(
     assert read_header(LATEST)[0].seen == 4 * saved
     assert signal.getsignal(number) == handler
 
-    command = shlex.split(result.err.splitlines()[-1])
+    command = words_of(result.err.splitlines()[-1])
     assert command == ["pydarknet", *TRAIN, str(LATEST), "-verbose", "-device", "cpu"]
     assert "earlier" not in cli(*command[1:]).err
     assert FINAL.read_bytes() == trained
@@ -186,7 +186,7 @@ def test_killed_runs_hold_their_name_only_while_alive_and_resume_exactly(job, cl
     for arguments, line in [(("-seed", 1), "120: "), ((LATEST,), "200: ")]:
         with start(*TRAIN, *arguments) as process:
             wait_for(process, line)
-            process.send_signal(signal.SIGSTOP)
+            psutil.Process(process.pid).suspend()
             rival = cli("detector", "train", DATA, CFG)
             process.kill()
         assert rival.status == 1

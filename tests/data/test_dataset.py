@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -67,7 +68,7 @@ def test_the_summary_counts_what_was_kept_changed_and_dropped(make_set, caplog):
 )
 def test_a_folder_without_labels_stops_and_shows_where_it_looked(make_set, strays):
     list_path = make_set(["images/a/1.jpg", "images/b/1.jpg"], {"labels/a/1.txt": ROW, **strays})
-    with pytest.raises(DataError, match=r"one empty label file:\n.*images/b/1.txt and labels/b/1.txt"):
+    with pytest.raises(DataError, match=r"one empty label file:\n.*images.b.1.txt and labels.b.1.txt"):
         scan(list_path, 2)
 
 
@@ -117,7 +118,7 @@ def test_every_kind_of_problem_comes_at_once_with_a_count_and_a_few_rows(make_se
         "images/c.txt and labels/c.txt",
         "labels/d.txt should be a label file",
     ):
-        assert part in str(raised.value)
+        assert part.replace("/", os.sep) in str(raised.value)
 
 
 def test_check_reports_both_lists_decodes_every_image_and_finds_shared_ones(make_set, caplog):

@@ -84,6 +84,7 @@ def test_a_misspelt_key_is_reported(caplog):
     assert caplog.messages == ["a.data:2: unknown key vaild is ignored (did you mean valid?)"]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="names on Windows are text, not bytes")
 def test_a_list_in_an_old_encoding_names_the_same_bytes_as_in_c():
     assert os.fsencode(read_list(saved("a.txt", b"caf\xe9.jpg"))[0]) == b"caf\xe9.jpg"
 

@@ -48,6 +48,7 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, raised, s
     assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == {"net.weights": b"old"}
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no named pipes among its files")
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
@@ -57,6 +58,7 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     os.close(reader)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no /dev/stdin, and its names need no locale")
 def test_paths_in_any_script_are_found_in_an_ascii_locale_and_from_a_pipe(tmp_path):
     (tmp_path / "猫.jpg").touch()
     code = "from pydarknet.formats.data import read_list; print(read_list('/dev/stdin')[0].exists())"

@@ -99,7 +99,7 @@ def test_too_many_boxes_are_refused(read):
     ],
 )
 def test_labels_replaces_only_the_last_folder_of_an_exact_name(folder, other):
-    assert label_folders(folder) == [folder, *other]
+    assert label_folders(str(Path(folder))) == [str(Path(each)) for each in (folder, *other)]
 
 
 def test_only_the_last_suffix_is_replaced():
