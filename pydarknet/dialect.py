@@ -1,7 +1,8 @@
 """Where the programs that we follow disagree: one frozen record for each."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -75,6 +76,14 @@ ALEXEYAB = Dialect(
 )
 
 DIALECTS = {dialect.name: dialect for dialect in (PJREDDIE, PJREDDIE_CPU, ALEXEYAB, YOLOV5)}
+VARIABLE = "PYDARKNET_DIALECT"  # a user's default
+
+
+class Choice(NamedTuple):
+    dialect: Dialect
+    reason: str
+    warning: str | None = None  # what else changes, if little decided the guess
+
 
 # What the fork reads and the original does not.
 FORK_SECTIONS = ("sam", "scale_channels", "gaussian_yolo", "reorg3d", "local_avgpool")
@@ -94,49 +103,88 @@ FORK_LINES = re.compile(  # as "kind key=value"
 )
 
 
-def _selects_yolov5(section: Section) -> str | None:
-    if section.kind == "yolo" and section.text("loss", "").lower() == "yolov5":
-        return f"{section.where('loss')} has loss=yolov5"
-    return None
-
-
-def _needs_the_fork(section: Section) -> str | None:
-    if section.kind in FORK_SECTIONS:
-        return f"only the fork reads {section.where()}"
-    for key, option in section.options.items():
-        line = f"{key}={option.value.rstrip(', ').lower()}"
-        if FORK_KEYS.fullmatch(key) or FORK_LINES.fullmatch(f"{section.kind} {line}"):
-            return f"{section.where(key)} has {line}, which only the fork reads"
-    return None
-
-
 def choose_dialect(
-    wanted: str | Dialect, sections: Sequence[Section] = (), version: tuple[int, int, int] | None = None
-) -> tuple[Dialect, str]:
-    """The dialect to use for `-dialect wanted`, and the reason to give the user.
+    wanted: str | Dialect,
+    sections: Sequence[Section],
+    version: tuple[int, int, int] | None = None,
+    resumed: str | None = None,
+) -> Choice:
+    """The dialect to use for `-dialect wanted`.
 
-    `version` is the header of weights that fill the whole net. A backbone file never decides.
+    version  the header of weights that fill the whole net. A backbone file never decides
+    resumed  the dialect of the run that a checkpoint belongs to
     """
-    dialect, reason = _choose(wanted, sections, version)
-    if sections and sections[0].integer("letter_box", 0):
-        dialect = replace(dialect, letterbox=True)
-    elif any(section.kind == "detection" for section in sections):  # C's `yolo` commands always stretch
-        dialect = replace(dialect, letterbox=False, crops=True)
-    return dialect, reason
+    choice = _stated(wanted, sections[0], resumed) or _guess(sections, version)
+    return choice._replace(dialect=_adapted(choice.dialect, sections))
 
 
-def _choose(
-    wanted: str | Dialect, sections: Sequence[Section], version: tuple[int, int, int] | None
-) -> tuple[Dialect, str]:
+def _stated(wanted: str | Dialect, net: Section, resumed: str | None) -> Choice | None:
+    in_cfg = net.choice("dialect", ("auto", *DIALECTS), "auto")
     if isinstance(wanted, Dialect):
-        return wanted, "asked for"
-    if wanted in DIALECTS:
-        return DIALECTS[wanted], "asked for"
+        return Choice(wanted, "asked for")
     if wanted != "auto":
-        raise DarknetError(f"there is no dialect {wanted!r}; choose from auto, {', '.join(DIALECTS)}")
-    for dialect, find_reason in (YOLOV5, _selects_yolov5), (ALEXEYAB, _needs_the_fork):
-        if reason := next(filter(None, map(find_reason, sections)), None):
-            return dialect, reason
+        return Choice(_named(wanted), "asked for")
+    if in_cfg != "auto":
+        return Choice(DIALECTS[in_cfg], f"{net.where('dialect')} has dialect={in_cfg}")
+    return Choice(_named(resumed), "that of the run being resumed") if resumed else None
+
+
+def _guess(sections: Sequence[Section], version: tuple[int, int, int] | None) -> Choice:
+    """The user's default gives way to files that need another program."""
+    default = Choice(PJREDDIE, "the default")
+    if (name := os.environ.get(VARIABLE, "").strip().lower()) not in ("", "auto"):
+        default = Choice(_named(name, f"{VARIABLE}: "), f"{VARIABLE} names it")
+    for section in sections:
+        if section.kind == "yolo" and section.text("loss", "").lower() == "yolov5":
+            return Choice(YOLOV5, f"{section.where('loss')} has loss=yolov5")
+    if signs := list(_signs_of_the_fork(sections)):
+        reason = signs[0][1]
+        # A key or two may have been added to a cfg of the original's, in ignorance of what follows.
+        in_doubt = version != ALEXEYAB.version if version else len(dict(signs)) == 1
+        if in_doubt and default.dialect != ALEXEYAB:
+            return Choice(ALEXEYAB, reason, _side_effects(reason, default.dialect, sections))
+        return Choice(ALEXEYAB, reason)
     if version == ALEXEYAB.version:
-        return ALEXEYAB, "the weights have its header, 0.2.5"
-    return PJREDDIE, "the default"
+        return Choice(ALEXEYAB, "the weights have its header, 0.2.5")
+    return default
+
+
+def _named(name: str, place: str = "") -> Dialect:
+    if name not in DIALECTS:
+        raise DarknetError(f"{place}there is no dialect {name!r}; choose from auto, {', '.join(DIALECTS)}")
+    return DIALECTS[name]
+
+
+def _adapted(dialect: Dialect, sections: Sequence[Section]) -> Dialect:
+    if sections[0].integer("letter_box", 0):
+        return replace(dialect, letterbox=True)
+    if any(section.kind == "detection" for section in sections):  # C's `yolo` commands always stretch
+        return replace(dialect, letterbox=False, crops=True)
+    return dialect
+
+
+def _signs_of_the_fork(sections: Sequence[Section]) -> Iterator[tuple[str, str]]:
+    """Each section's kind or key that only the fork reads, with a sentence on where it stands."""
+    for section in sections:
+        if section.kind in FORK_SECTIONS:
+            yield section.kind, f"only the fork reads {section.where()}"
+        for key, option in section.options.items():
+            line = f"{key}={option.value.rstrip(', ').lower()}"
+            if FORK_KEYS.fullmatch(key) or FORK_LINES.fullmatch(f"{section.kind} {line}"):
+                yield key, f"{section.where(key)} has {line}, which only the fork reads"
+
+
+def _side_effects(reason: str, otherwise: Dialect, sections: Sequence[Section]) -> str:
+    old, new = _adapted(otherwise, sections), _adapted(ALEXEYAB, sections)
+    changes = {
+        "loss": f"[yolo] has the loss of {new.loss}",
+        "letterbox": "images are stretched instead of letterboxed",
+        "thresh": f"the threshold is {new.thresh} instead of {old.thresh}",
+        "crops": "training crops its images",
+        "backup_suffix": f"the checkpoint is NAME{new.backup_suffix}",
+    }
+    differing = [text for field, text in changes.items() if getattr(old, field) != getattr(new, field)]
+    return (
+        f"{reason}, so the dialect is {new.name} instead of {old.name}. With that, {', '.join(differing)}. "
+        f"To settle it, add dialect={old.name} or dialect={new.name} to [net]"
+    )

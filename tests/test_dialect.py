@@ -1,7 +1,7 @@
 import pytest
 from jobs import TINY
 
-from pydarknet import CfgError, dialect
+from pydarknet import CfgError, DarknetError, dialect
 from pydarknet.formats.weights import Header, read_weights, write_weights
 from pydarknet.layers.yolo import Yolo
 from pydarknet.layers.yolov5 import YoloV5
@@ -82,3 +82,50 @@ def test_weights_saved_in_the_forks_dialect_bring_it_back(tmp_path):
     Parameters(Architecture(cfg, "alexeyab")).save(weights)
     assert read_weights(weights)[0].version == (0, 2, 5)
     assert Architecture(cfg, weights=weights).dialect == dialect.ALEXEYAB
+
+
+def with_lines(tmp_path, *lines):
+    return written(tmp_path, TINY.replace("[net]", "\n".join(["[net]", *lines])))
+
+
+@pytest.mark.parametrize(
+    ("variable", "lines", "asked", "resumed", "chosen"),
+    [
+        ("alexeyab", [], "auto", None, "alexeyab"),
+        ("pjreddie", ["mosaic=1"], "auto", None, "alexeyab"),
+        ("alexeyab", [], "auto", "pjreddie", "pjreddie"),
+        ("alexeyab", ["dialect=pjreddie", "flip=0"], "auto", "alexeyab", "pjreddie"),
+        ("alexeyab", ["dialect = PJReddie"], "pjreddie-cpu", None, "pjreddie-cpu"),
+    ],
+)
+def test_what_wins(tmp_path, monkeypatch, caplog, variable, lines, asked, resumed, chosen):
+    monkeypatch.setenv("PYDARKNET_DIALECT", variable)
+    assert Architecture(with_lines(tmp_path, *lines), asked, resumed=resumed).dialect.name == chosen
+    assert "unknown key" not in caplog.text
+
+
+def test_a_wrong_name_is_refused_with_its_place(tmp_path, monkeypatch):
+    with pytest.raises(CfgError, match=r"net.cfg:2 .* \(did you mean alexeyab"):
+        Architecture(with_lines(tmp_path, "dialect=alexey"))
+    monkeypatch.setenv("PYDARKNET_DIALECT", "fork")
+    with pytest.raises(DarknetError, match="PYDARKNET_DIALECT: there is no dialect 'fork'"):
+        Architecture(with_lines(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("lines", "saved_by", "warns"),
+    [
+        (["flip=0"], None, True),
+        (["flip=0"], "alexeyab", False),
+        (["flip=0", "mosaic=0"], None, False),
+        (["flip=0", "mosaic=0"], "pjreddie", True),
+        (["flip=0", "dialect=alexeyab"], "pjreddie", False),
+    ],
+)
+def test_a_guess_that_rests_on_little_says_what_else_changes(tmp_path, caplog, lines, saved_by, warns):
+    cfg, weights = with_lines(tmp_path, *lines), saved_by and tmp_path / "net.weights"
+    if weights:
+        Parameters(Architecture(cfg, saved_by)).save(weights)
+    assert Architecture(cfg, weights=weights).dialect == dialect.ALEXEYAB
+    parts = "flip=0", "the loss of yolov4", "stretched", "0.25 instead of 0.5", "add dialect=pjreddie"
+    assert [all(part in message for part in parts) for message in caplog.messages] == [True] * warns

@@ -1,12 +1,13 @@
 """A cfg as a checked list of layers. Nothing here allocates, compiles or opens a device."""
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydarknet.dialect import Dialect, choose_dialect
-from pydarknet.errors import CfgError, WeightsError, log
+from pydarknet.errors import CfgError, DarknetError, WeightsError, log
 from pydarknet.formats.cfg import Section, read_cfg
 from pydarknet.formats.files import StrPath, find_file
 from pydarknet.formats.weights import read_header
@@ -30,28 +31,56 @@ class Architecture:
         *,
         overrides: Mapping[str, object] | None = None,
         loss: StrPath | None = None,
+        resumed: str | None = None,
     ) -> None:
         """`overrides` replace options of [net], as if the cfg had them. Those that are None are skipped.
 
-        `loss` is a Python file for the heads to run in place of their own.
+        `loss` is a Python file for the heads to run in place of their own. `resumed` is the dialect
+        of the run that the weights are a checkpoint of.
         """
         self.custom_loss = None if loss is None else load_loss(loss)
         self.path = Path(cfg)
-        sections = read_cfg(self.path)
+        self._sections = sections = read_cfg(self.path)
         _refuse_other_networks(sections)
         self._written_size = [sections[0].integer(key, 0, low=1) for key in ("width", "height")]
-        sections[0].override(overrides or {})
-        self.dialect, self.dialect_reason = choose_dialect(dialect, sections)
+        sections[0].override({key.lower(): _as_text(value) for key, value in (overrides or {}).items()})
+        self.dialect = choose_dialect(dialect, sections, resumed=resumed).dialect
         self._read(*sections)
         # Only the layers can tell whether the weights are complete, and so whether their header counts.
-        chosen, reason = choose_dialect(dialect, sections, self._version_if_complete(weights))
-        if chosen != self.dialect:
-            self.dialect, self.dialect_reason = chosen, reason
+        choice = choose_dialect(dialect, sections, self._version_if_complete(weights), resumed)
+        self.dialect_reason = choice.reason
+        if choice.dialect != self.dialect:
+            self.dialect = choice.dialect
             self._read(*sections)
+        if choice.warning:
+            log.warning("%s", choice.warning)
 
         self._check_parameter_count()
         for section in sections:
             section.warn_unread()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Layers hold compiled code, so a copy builds its own from the sections."""
+        state = {name: value for name, value in vars(self).items() if name not in ("layers", "heads")}
+        loss = self.custom_loss and (self.custom_loss.__file__, self.custom_loss.__name__)
+        options = [
+            {key: getattr(head, key) for key in getattr(head, "loss_options", ())} for head in self.heads
+        ]
+        return state | {"custom_loss": loss, "loss_options": options}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        options = state.pop("loss_options")
+        vars(self).update(state)
+        if state["custom_loss"]:
+            path, name = state["custom_loss"]  # the module's name is a digest of its source
+            self.custom_loss = sys.modules.get(name) or load_loss(path)
+            if self.custom_loss.__name__ != name:
+                raise DarknetError(f"{path} has changed since the network was pickled; load the network anew")
+        self._read(*self._sections)
+        self.settings = state["settings"]
+        for head, values in zip(self.heads, options, strict=True):
+            for key, value in values.items():
+                setattr(head, key, value)
 
     @property
     def last_head(self) -> Head:
@@ -228,9 +257,15 @@ def _refuse_other_networks(sections: Sequence[Section]) -> None:
         elif section.kind == "reorg" and section.integer("extra", 0):
             kind, key = "Go", "extra"
         if kind:
-            raise section.error(
-                f"{key or 'this layer'} makes it a {kind} network, and those are not supported", key
-            )
+            cause = f"{key}={section.text(key)}" if key else "this layer"
+            raise section.error(f"{cause} makes it a {kind} network, and those are not supported", key)
+
+
+def _as_text(value: object) -> object:
+    """A Python value as a cfg would have it."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return int(value) if isinstance(value, bool) else value
 
 
 def _multiples_around(side: int, step: int) -> list[int]:

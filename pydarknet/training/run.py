@@ -1,7 +1,7 @@
 """From a user's files to a run that is ready for its first iteration."""
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,6 +59,7 @@ def open_run(
     threads: int | None = None,
     precision: str = "tf32",
     loss: StrPath | None = None,
+    overrides: Mapping[str, object] | None = None,
     gpus: Sequence[int] = (),
     ranks: Ranks = ALONE,
     validating: Validating | None = None,
@@ -75,7 +76,10 @@ def open_run(
     state_file = find_state(origin) if origin else None
     state = read_state(state_file) if state_file else None
 
-    architecture = _architecture(cfg, weights, dialect, loss, state)
+    resumed = state.dialect if state else None
+    architecture = Architecture(cfg, dialect, weights, overrides=overrides, loss=loss, resumed=resumed)
+    architecture.announce()
+    architecture.announce_loss()
     check_cfg(architecture)
     ranks.subdivisions(architecture.settings)
     task = task_type(architecture, data)
@@ -143,19 +147,6 @@ def _require_same_start(
                 f"processes 0 and {rank} do not have the same {' or '.join(differing)}; "
                 "give every machine the same files"
             )
-
-
-def _architecture(
-    cfg: Path, weights: Path | None, dialect: str, loss: StrPath | None, state: State | None
-) -> Architecture:
-    if state and dialect == "auto":
-        architecture = Architecture(cfg, state.dialect, weights, loss=loss)
-        architecture.dialect_reason = "that of the run being resumed"
-    else:
-        architecture = Architecture(cfg, dialect, weights, loss=loss)
-    architecture.announce()
-    architecture.announce_loss()
-    return architecture
 
 
 def _choose_seed(seed: int | None, state: State | None) -> int:
