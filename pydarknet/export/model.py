@@ -3,13 +3,15 @@
 import json
 import math
 from collections.abc import Sequence
+from typing import Any, cast
 
 from onnx import ModelProto, TensorProto, helper
 
-from pydarknet.errors import CfgError
+from pydarknet.errors import CfgError, log
 from pydarknet.export.graph import Graph, Symbol
 from pydarknet.export.heads import decode
 from pydarknet.export.layers import Input, exporter_of
+from pydarknet.export.nms import COLUMNS, Suppression, detections
 from pydarknet.layers.base import IMAGE
 from pydarknet.layers.classifier_head import ClassifierHead
 from pydarknet.layers.detection_head import DetectionHead, detection_heads
@@ -23,15 +25,15 @@ MAX_PARAMETERS = 500_000_000  # a protobuf message ends at 2 GiB
 Outputs = dict[str, tuple[Symbol, tuple[int, ...]]]  # with the shape for one image
 
 
-def to_onnx(parameters: Parameters, names: Sequence[str] = ()) -> ModelProto:
+def to_onnx(parameters: Parameters, names: Sequence[str] = (), nms: Suppression | None = None) -> ModelProto:
     """The batch axis is free; the input has the cfg's size.
 
     images  (N, C, H, W) float32, RGB in 0..1
     boxes   (N, slots, 4) centre x, y, w, h as fractions of the input, for each head in turn
     scores  (N, slots, classes) objectness × class probability
 
-    A classifier has `probabilities` (N, classes) in place of those two. A network with no head has
-    `output` (N, C, H, W), that of its last layer.
+    In place of those two there is `detections` (n, 7) with `nms`, and `probabilities` (N, classes) for a
+    classifier. A network with no head has `output` (N, C, H, W), that of its last layer.
     """
     architecture, settings = parameters.architecture, parameters.architecture.settings
     if architecture.parameter_count() > MAX_PARAMETERS:
@@ -40,13 +42,26 @@ def to_onnx(parameters: Parameters, names: Sequence[str] = ()) -> ModelProto:
         )
     graph, image = Graph(), Shape(settings.height, settings.width, settings.channels)
     outputs = _add_layers(graph, parameters, image)
+    rows = "batch"
+    if nms:
+        architecture.require("detector")
+        graph.scope, rows = "nms", "detections"
+        (boxes, (slots, _)), (scores, _) = outputs.values()
+        outputs = {"detections": (detections(boxes, scores, slots, nms), (COLUMNS,))}
+        if detection_heads(architecture.heads)[-1].nms_beta is not None:
+            log.warning(
+                "%s asks for NMS that weighs distance too, which ONNX lacks; the model will go by IoU alone, "
+                "and may suppress a few more boxes",
+                architecture.last_head.section.where("nms_kind"),
+            )
     for name, (value, _) in outputs.items():
         graph.publish(value, name)
     graph.prune(list(outputs))
 
-    shapes = {"images": (image.c, image.h, image.w)} | {name: shape for name, (_, shape) in outputs.items()}
+    shapes = {"images": ["batch", image.c, image.h, image.w]}
+    shapes |= {name: [rows, *shape] for name, (_, shape) in outputs.items()}
     ends = [
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shapes[name]]) for name in shapes
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, cast(Any, shapes[name])) for name in shapes
     ]
     model = helper.make_model(
         helper.make_graph(graph.nodes, "darknet", ends[:1], ends[1:], graph.constants),
@@ -58,10 +73,9 @@ def to_onnx(parameters: Parameters, names: Sequence[str] = ()) -> ModelProto:
     resize = "letterbox" if dialect.letterbox else "stretch"
     if "probabilities" in outputs and not dialect.letterbox:
         resize = "crop"
-    helper.set_model_props(
-        model,
-        {"format": str(FORMAT), "names": json.dumps(list(names)), "dialect": dialect.name, "resize": resize},
-    )
+    metadata = {"format": str(FORMAT), "names": json.dumps(list(names)), "dialect": dialect.name}
+    metadata |= {"resize": resize, "thresh": str(nms.thresh if nms else dialect.thresh)}
+    helper.set_model_props(model, metadata | ({"nms": str(min(nms.iou, 1))} if nms else {}))
     return model
 
 
