@@ -1,6 +1,8 @@
 """Run the network on a picture, and give its objects in the image's own coordinates."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -56,32 +58,60 @@ def find_objects(
     return objects_in(network, network.forward(prepared.input), prepared, thresh, nms)
 
 
+def forward_batches(
+    network: Network, pictures: Iterable[PreparedImage]
+) -> Iterator[tuple[PreparedImage, list[np.ndarray]]]:
+    """Each picture with its heads' outputs. A pass takes as many pictures as suit the device."""
+    waiting = iter(pictures)
+    while batch := list(islice(waiting, network.ops.inference_batch)):
+        outputs = network.forward(np.concatenate([picture.input for picture in batch]))
+        for index, picture in enumerate(batch):
+            yield picture, [output[index : index + 1] for output in outputs]
+
+
 def objects_in(
     network: Network,
     outputs: Sequence[np.ndarray],
     prepared: PreparedImage,
     thresh: float,
     nms: float = NMS_THRESH,
+    hier: float | None = None,
 ) -> Detections:
     """The same, from the heads' outputs for this picture."""
     height, width = prepared.image.shape[:2]
-    boxes, scores = decode_heads(network, outputs, prepared, thresh)
+    boxes, scores = decode_heads(network, outputs, prepared, thresh, hier)
     rows, classes = suppress(boxes, scores, nms, detection_heads(network.heads)[-1].nms_beta)
     return Detections(boxes[rows], classes, scores[rows, classes], width, height)
 
 
 def decode_heads(
-    network: Network, outputs: Sequence[np.ndarray], prepared: PreparedImage, thresh: float
+    network: Network,
+    outputs: Sequence[np.ndarray],
+    prepared: PreparedImage,
+    thresh: float,
+    hier: float | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Every head's `decode`, joined, with the boxes relative to the image."""
-    network.architecture.require("detector")
+    """`decode_outputs` for one picture, with the boxes relative to the image."""
     net_h, net_w = prepared.input.shape[2:]
     height, width = prepared.image.shape[:2]
-    pairs = zip(detection_heads(network.heads), outputs, strict=True)
-    decoded = [head.decode(output[0], thresh, net_w, net_h) for head, output in pairs]
-    boxes, scores = (np.concatenate(parts) for parts in zip(*decoded, strict=True))
+    boxes, scores = decode_outputs(network, [output[0] for output in outputs], net_w, net_h, thresh, hier)
     if prepared.letterbox:
         boxes = undo_letterbox(boxes, width, height, net_w, net_h)
+    return boxes, scores
+
+
+def decode_outputs(
+    network: Network, outputs: Sequence[np.ndarray], net_w: int, net_h: int, thresh: float, hier: float | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Every head's `decode` of its (C, H, W) output, joined. `hier` holds for this call only."""
+    network.architecture.require("detector")
+    decoded = []
+    for head, output in zip(detection_heads(network.heads), outputs, strict=True):
+        if hier is not None and isinstance(head, Region):
+            head = copy(head)
+            head.hier = hier
+        decoded.append(head.decode(output, thresh, net_w, net_h))
+    boxes, scores = (np.concatenate(parts) for parts in zip(*decoded, strict=True))
     return boxes, scores
 
 

@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from PIL.Image import Image
+from PIL.ImageOps import exif_transpose
 
 from pydarknet.data.images import fit_image, read_image
 from pydarknet.errors import DataError
 from pydarknet.network.settings import Settings
 from pydarknet.resources import ThreadPool
 
-Source = str | PathLike[str] | np.ndarray
+Source = str | PathLike[str] | np.ndarray | Image
 
 READERS = 2  # threads that decode
 READ_AHEAD = 4  # images that wait for the network
@@ -29,6 +31,10 @@ class PreparedImage(NamedTuple):
 
 def prepare(source: Source, settings: Settings, letterbox: bool) -> PreparedImage:
     """Read an image, and fit it to the network's input."""
+    if isinstance(source, np.ndarray) and source.shape[2:] == (settings.channels,) and source.strides[2] < 0:
+        # `frame[:, :, ::-1]` is slow to copy. The frame itself is fitted, and its planes are swapped after.
+        image, fitted, _ = prepare(source[:, :, ::-1], settings, letterbox)
+        return PreparedImage(image[:, :, ::-1], fitted[:, ::-1], letterbox)
     image = as_image(source, settings.channels)
     fitted = np.empty((1, settings.channels, settings.height, settings.width), np.float32)
     fit_image(image, fitted[0], letterbox)
@@ -69,9 +75,26 @@ def write_behind() -> Iterator[Callable[..., None]]:
 
 def as_image(source: Source, channels: int) -> np.ndarray:
     """(H, W, channels), uint8 or float32."""
-    return (
-        _checked(source, channels) if isinstance(source, np.ndarray) else read_image(Path(source), channels)
+    if isinstance(source, np.ndarray):
+        return _checked(source, channels)
+    if isinstance(source, Image):
+        return _checked(_pixels_of(source, channels), channels)
+    if isinstance(source, str | PathLike):
+        return read_image(Path(source), channels)
+    hint = "; cv2.imread gives None for a file that it cannot read" if source is None else ""
+    raise DataError(
+        f"an image must be a path, a NumPy array or a PIL image, got {type(source).__name__}{hint}"
     )
+
+
+def _pixels_of(image: Image, channels: int) -> np.ndarray:
+    """Upright, as its file would be read."""
+    if image.mode.startswith(("I", "F")):  # Pillow's conversion would clip these at 255
+        raise DataError(f"a PIL image of mode {image.mode} has more than 8 bits; pass its path, or scale it")
+    try:
+        return np.array(exif_transpose(image).convert("L" if channels == 1 else "RGB"))
+    except (OSError, ValueError) as cause:  # Pillow decodes on first use
+        raise DataError(f"cannot read the PIL image: {cause}") from cause
 
 
 def _checked(image: np.ndarray, channels: int) -> np.ndarray:

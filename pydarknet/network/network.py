@@ -32,6 +32,12 @@ class LayerView:
     def __init__(self, network: "Network", layer: Layer) -> None:
         vars(self).update(_network=network, layer=layer)
 
+    def __repr__(self) -> str:
+        return repr(self.layer)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _layer_of, (self._network, self.layer.index)
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self.layer, name)
 
@@ -70,6 +76,10 @@ class LayerView:
         return self._network.latest
 
 
+def _layer_of(network: "Network", index: int) -> LayerView:
+    return network.layers[index]
+
+
 class Network:
     """Threads may share a network. Their passes take turns."""
 
@@ -96,6 +106,14 @@ class Network:
         self._lock = fork_safe_lock()
         self._trainable = False  # whether the cfg has passed `require_trainable`
         self._at_once: dict[tuple[Shape, int], int] = {}
+
+    def __repr__(self) -> str:
+        architecture, net = self.architecture, self.settings
+        task = f"a {self.heads[-1].task} of {architecture.classes} classes, " if self.heads else ""
+        return (
+            f"<{architecture.path.name}: {task}{len(self.layers)} layers, {architecture.parameter_count():,} "
+            f"parameters, {net.width} x {net.height}, dialect {self.dialect.name}, on {self.device}>"
+        )
 
     @property
     def iteration(self) -> int:
