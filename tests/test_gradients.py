@@ -15,7 +15,7 @@ from pydarknet.network.network import Network
 from pydarknet.study.crosscheck.samples import lively_parameters, random_batches
 
 EXACT = replace(PJREDDIE, name="exact", batch_norm=BatchNorm(unbiased=False))  # C's N − 1 is inexact backward
-STEP = 1e-9  # so small that no value crosses a kink
+STEP = 1e-8  # so small that no value crosses a kink; at 1e-9, rounding is as large as the tolerance
 
 
 def descended(heads, start):
