@@ -206,6 +206,11 @@ def test_overrides_train_as_an_edited_cfg_does():
     assert train().read_bytes() == overridden
 
 
+def test_a_mistyped_override_stops_the_run():
+    with pytest.raises(pydarknet.CfgError, match="did you mean max_batches"):
+        train(overrides={"max_batchs": 6})
+
+
 def test_progress_is_lines_outside_a_notebook(capsys):
     train(progress=True, validate=True)
     out, err = capsys.readouterr()

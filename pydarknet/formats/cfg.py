@@ -6,7 +6,7 @@ it can report the keys that nobody read, and where each key stood, so that error
 
 import difflib
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -131,6 +131,12 @@ class Section:
             if self._present(key, None) and (value is None or self.number(key) != value):
                 remedy = "remove the line" if value is None else f"remove the line or set {key}={value}"
                 raise self._bad_value(key, f"changes what Darknet computes, and is not supported; {remedy}")
+
+    def require_read(self, keys: Iterable[str]) -> None:
+        """Raise for the first of these keys that was never asked for."""
+        for key in keys:
+            if key not in self._asked:
+                raise self.error(f"there is no key {key} to set{_nearest(key, self._asked)}")
 
     def warn_unread(self) -> None:
         """Warn of each key that was never asked for, which is most often a typing error."""

@@ -56,6 +56,7 @@ class Architecture:
             log.warning("%s", choice.warning)
 
         self._check_parameter_count()
+        sections[0].require_read(key.lower() for key in overrides or {})
         for section in sections:
             section.warn_unread()
 
