@@ -14,7 +14,7 @@ from pydarknet.opencv import import_advice
 
 if TYPE_CHECKING:
     from pydarknet import loss
-    from pydarknet.api import Detection, Model, Report, draw_detections, load_network, train
+    from pydarknet.api import Detection, Metrics, Model, Report, draw_detections, load_network, train
 
 __all__ = [
     "CfgError",
@@ -22,6 +22,7 @@ __all__ = [
     "DataError",
     "Detection",
     "DeviceError",
+    "Metrics",
     "Model",
     "Report",
     "TrainingError",

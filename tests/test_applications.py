@@ -179,7 +179,7 @@ def test_networks_and_layers_print_as_what_they_are(net):
     assert repr(net.layers[-1]) == repr(net.heads[0]) == "<layer 4: [yolo] 3 classes>"
 
 
-@pytest.mark.parametrize("flags", [{}, {"iou_thresh": 0.1, "thresh": 0.1, "points": 11}], ids=str)
+@pytest.mark.parametrize("flags", [{}, {"iou_thresh": 0.1, "thresh": 0.1, "nms": 0.2, "points": 11}], ids=str)
 def test_evaluate_gives_what_map_prints(capsys, flags):
     flags = {"iou_thresh": 0.02} | flags
     metrics = load().evaluate(DATA, **flags)
