@@ -95,9 +95,7 @@ def test_other_options_cannot_be_set(load, layer, name):
 @pytest.mark.parametrize(
     ("section", "lines"),
     [
-        ("[net]", "blur=1"),
-        ("[net]", "mixup=1"),
-        ("[net]", "cutmix=1"),
+        ("[net]", "track=1"),
         ("[net]", "loss_scale=128\nadam=1"),
         ("[convolutional]", "train_only_bn=1"),
         ("[convolutional]", "assisted_excitation=4000"),

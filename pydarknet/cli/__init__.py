@@ -32,6 +32,11 @@ COMMANDS = {
     "detector recall": ("detector_recall", "measure how many labelled boxes get a proposal"),
     "detector demo": ("detector_demo", "find objects in a video, or from a camera"),
     "detect": ("detect", "find objects in images, with no .data file"),
+    "classifier train": ("classifier_train", "train a classifier, or resume its training"),
+    "classifier valid": ("classifier_valid", "measure top-1 and top-k accuracy on the validation images"),
+    "classifier predict": ("classifier_predict", "name the most probable classes of images"),
+    "yolo train": ("yolo_train", "train YOLOv1, with no .data file"),
+    "yolo test": ("yolo_test", "find VOC's objects in images with YOLOv1"),
     "partial": ("partial", "keep the first layers of a weights file, as a backbone"),
     "average": ("average", "average several weights files"),
     "export": ("export", "write a network as an ONNX model"),
@@ -47,11 +52,15 @@ COMMANDS = {
 
 # The commands of the original and of the AlexeyAB fork. Those that are not above are refused by name.
 C_COMMANDS = """
-    3d art average captcha cifar classifier classify coco compare denormalize dice go imtest isegmenter lsd
+    3d art average captcha cifar classify coco compare denormalize dice go imtest isegmenter lsd
     mkimg nightmare normalize oneoff oneoff2 ops print regressor rescale reset rgbgr rnn segmenter
-    statistics super tag test vid visualize voxel writing yolo
+    statistics super tag test vid visualize voxel writing
 """
-C_DETECTOR_COMMANDS = "calc_anchors demo draw map recall test train valid valid2"
+C_GROUPS = {
+    "detector": "calc_anchors demo draw map recall test train valid valid2",
+    "classifier": "csv demo fout gun label test threat try valid10 validcrop validfull validmulti",
+    "yolo": "demo recall valid",
+}
 SPELLINGS = {"calcanchors": "calc_anchors"}  # hank-ai's
 
 USAGE_ERROR = 2
@@ -122,12 +131,13 @@ def _split_command(words: list[str]) -> tuple[str | None, list[str]]:
 
 def _without_command(words: list[str]) -> int:
     names = [word for word in words if not word.startswith("-")]
-    if names in ([], ["detector"], ["convert"], ["help"]):
+    if names in ([], ["convert"], ["help"], *([group] for group in C_GROUPS)):
         print(_overview())
         return 0 if {"-h", "-help", "--help", "help"} & set(words) else USAGE_ERROR
 
-    group, known = ("detector ", C_DETECTOR_COMMANDS) if "detector" in names else ("", C_COMMANDS)
-    names = [name for name in names if name != "detector"]
+    first = next((name for name in names if name in C_GROUPS), None)
+    group, known = (f"{first} ", C_GROUPS[first]) if first else ("", C_COMMANDS)
+    names = [name for name in names if name != first] or names
     lacking = next((name for name in names if name in known.split()), None)
     if names[0] == "convert":
         problem = "`convert` needs the annotations' format first: `convert coco` or `convert voc`"

@@ -31,7 +31,7 @@ class Parser(argparse.ArgumentParser):
 
     def parse(self, words: Sequence[str]) -> argparse.Namespace:
         """Flags may stand anywhere, in the spelling of any of the C programs."""
-        of_detector = self.prog.removeprefix("pydarknet ").startswith("detect")
+        of_detector = self.prog.removeprefix("pydarknet ").startswith(("detect", "yolo"))
         try:
             words = c_flags.translate(words, self._option_string_actions, of_detector=of_detector)
         except c_flags.RefusedFlagError as refusal:

@@ -78,10 +78,10 @@ def _tasks(image: Path | None, outputs: "Outputs", finder: Finder) -> Iterator[T
         images = read_ahead(outputs.targets, finder.network.settings, finder.letterbox)
         yield from ((path, pending.result) for path, pending in zip(outputs.targets, images, strict=True))
     else:
-        yield from ((path, partial(read, path)) for path in ([image] if image else _typed_paths()))
+        yield from ((path, partial(read, path)) for path in ([image] if image else typed_paths()))
 
 
-def _typed_paths() -> Iterator[Path]:
+def typed_paths() -> Iterator[Path]:
     """As in C, the prompt goes into a pipe too: scripts wait for it, and split the output at it."""
     if isinstance(sys.stdin, io.TextIOWrapper):  # a list of names is read like any other text file
         sys.stdin.reconfigure(encoding="utf-8", errors="surrogateescape")

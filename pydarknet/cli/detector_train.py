@@ -1,165 +1,54 @@
 """`detector train DATA CFG [WEIGHTS]`."""
 
 import argparse
-import logging
-import time
-from contextlib import ExitStack
-from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import TYPE_CHECKING
 
-from pydarknet.cli import mpiexec, serve
-from pydarknet.cli.arguments import Parser, at_least, fraction, has_cuda_extra
-from pydarknet.cli.console import progress_bar
-from pydarknet.cli.window import Window, can_show
-from pydarknet.errors import DarknetError, log
-from pydarknet.shell import pydarknet_command
+from pydarknet.cli import trainer
+from pydarknet.cli.arguments import Parser, at_least, fraction
 
 if TYPE_CHECKING:
-    from pydarknet.training.loop import Report
-    from pydarknet.training.ranks import Ranks
+    from pydarknet.cli.lines.original import TrainingLog
     from pydarknet.training.run import Run
-
-
-# The checkpoint knows its seed, and resuming it with -clear would start over.
-NOT_FOR_RESUMING = ("clear", "seed")
-CHART_SECONDS = 10  # between two charts for a window or a stream
-
-Viewer = Window | serve.MjpegStream
-
-
-def add_arguments(parser: Parser) -> None:
-    parser.add_file("data")
-    parser.add_file("cfg")
-    parser.add_file("weights", optional=True, help="a backbone, trained weights, or a checkpoint to resume")
-    flag = parser.add_argument
-    flag("-clear", action="store_true", help="start at iteration 0, whatever the weights have seen")
-    flag("-seed", type=at_least(0), metavar="N", help="fixes the whole run (default: picked, and printed)")
-    flag("-map", action="store_true", help="measure mAP on the way, and keep the best weights")
-    flag("-mAP_epochs", type=at_least(1), default=4, metavar="N", help="how often -map does so (default: 4)")
-    flag("-iou_thresh", type=fraction, default=0.5, metavar="IOU", help="a match's overlap (default: 0.5)")
-    flag("-thresh", type=fraction, default=0.25, metavar="P", help="for -map's TP and FP (default: 0.25)")
-    flag("-saveweights", type=at_least(0), metavar="N", help="keep NAME_N.weights every N iterations")
-    flag("-mjpeg_port", type=serve.address, metavar="PORT", help=f"serve the chart {serve.ADDRESS_HELP}")
-    flag("-show_imgs", action="store_true", help="save the first augmented images, with their boxes")
-    flag("-verbose", action="store_true", help="print Region lines per subdivision, and loading times")
-    flag("-loss", type=Path, metavar="FILE.py", help="an edited copy of the loss, to run in its place")
-    parser.add_network_flags()
-    parser.add_precision_flag("tf32")
-    flag("-gpus", type=mpiexec.gpu_list, default=(), metavar="0,1", help="share each batch among these GPUs")
-
-
-def run(args: argparse.Namespace) -> int:
-    from pydarknet.interrupts import Interrupted
-    from pydarknet.training.ranks import find_ranks
-
-    if args.gpus and args.device != "auto":
-        raise DarknetError("-gpus chooses the devices; leave out -device, -i and -nogpu")
-    if args.gpus and not has_cuda_extra(f"-gpus {args.gpus}"):
-        args.gpus = ()
-    ranks = find_ranks()
-    if len(args.gpus) > 1 and ranks.count == 1:
-        mpiexec.become(args.gpus, _words(args, args.weights))
-    if not ranks.leads:
-        log.setLevel(logging.ERROR)  # the leader has the same to say, and reports this rank's failure too
-    try:
-        with ranks.together(), ExitStack() as stack:
-            _open_and_train(args, ranks, _open_viewers(args, stack) if ranks.leads else [])
-    except Interrupted as stop:
-        return 128 + stop.number
-    except DarknetError:
-        if ranks.leads:
-            raise
-        return 1
-    return 0
-
-
-def _open_viewers(args: argparse.Namespace, stack: ExitStack) -> list[Viewer]:
-    viewers: list[Viewer] = []
-    if args.mjpeg_port:
-        viewers.append(stack.enter_context(serve.MjpegStream(args.mjpeg_port)))
-    if not args.dont_show and can_show():
-        viewers.append(stack.enter_context(Window(f"chart_{args.cfg.stem}.png")))
-    return viewers
-
-
-def _open_and_train(args: argparse.Namespace, ranks: "Ranks", viewers: list[Viewer]) -> None:
-    from pydarknet.formats.data import read_data
-    from pydarknet.formats.files import find_file
-    from pydarknet.interrupts import Interrupted
-    from pydarknet.training.loop import train
-    from pydarknet.training.run import open_run
-    from pydarknet.training.samples import save_samples
+    from pydarknet.training.task import Task
     from pydarknet.training.validation import Validating
 
-    data, cfg = read_data(args.data), find_file(args.cfg)
-    data = replace(data, save_weights=args.saveweights or data.save_weights)
-    names = "clear", "seed", "dialect", "device", "threads", "precision", "gpus", "loss"
-    options = {name: getattr(args, name) for name in names}
-    validating = Validating(args.mAP_epochs, args.iou_thresh) if args.map else None
-    with open_run(data, cfg, args.weights, ranks=ranks, validating=validating, **options) as training:
-        if not ranks.leads:
-            log.setLevel(logging.WARNING)  # an image may be unreadable on this machine alone
-            train(training)
-            return
-        if args.show_imgs:
-            log.info("Saved augmented images in %s", save_samples(training))
-        try:
-            _train(training, args, viewers)
-        except Interrupted as stop:
-            log.info("Stopped by %s after iteration %d.", stop, training.network.iteration)
-            log.info("%s", _how_to_resume(args, training.checkpoints.latest))
-            raise
-        except DarknetError as error:
-            error.add_note(_how_to_resume(args, training.checkpoints.latest))
-            raise
+
+class DetectorTrainer(trainer.Trainer):
+    name = "detector"
+
+    def add_arguments(self, parser: Parser) -> None:
+        parser.add_file("data")
+        trainer.add_training_arguments(parser)
+        flag = parser.add_argument
+        flag("-map", action="store_true", help="measure mAP on the way, and keep the best weights")
+        flag(
+            "-mAP_epochs",
+            type=at_least(1),
+            default=4,
+            metavar="N",
+            help="how often -map does so (default: 4)",
+        )
+        flag(
+            "-iou_thresh", type=fraction, default=0.5, metavar="IOU", help="a match's overlap (default: 0.5)"
+        )
+        flag("-thresh", type=fraction, default=0.25, metavar="P", help="for -map's TP and FP (default: 0.25)")
+
+    def task_type(self) -> "type[Task]":
+        from pydarknet.training.detector import DetectorTask
+
+        return DetectorTask
+
+    def validating(self, args: argparse.Namespace) -> "Validating | None":
+        from pydarknet.training.validation import Validating
+
+        return Validating(args.mAP_epochs, args.iou_thresh) if args.map else None
+
+    def training_log(self, training: "Run", args: argparse.Namespace) -> "TrainingLog":
+        from pydarknet.cli.lines import lines_of
+
+        lines = lines_of(training.network.dialect)
+        return lines.TrainingLog(training, verbose=args.verbose, thresh=args.thresh)
 
 
-def _train(training: "Run", args: argparse.Namespace, viewers: list[Viewer]) -> None:
-    from pydarknet.cli.lines import lines_of
-    from pydarknet.training.loop import train
-
-    network, settings = training.network, training.network.settings
-    lines = lines_of(network.dialect).TrainingLog(training, verbose=args.verbose, thresh=args.thresh)
-    print("\n".join(lines.start()))
-    chart_due = 0.0
-
-    def show(report: "Report") -> None:
-        nonlocal chart_due
-        print("".join(f"{line}\n" for line in lines.iteration(report)), end="")  # whole, as other threads log
-        advance()
-        is_due = report.validation or time.monotonic() >= chart_due
-        if is_due and any(viewer.is_open for viewer in viewers):
-            _show_chart(training, viewers)
-            chart_due = time.monotonic() + CHART_SECONDS
-
-    with progress_bar("Training", settings.max_batches, network.iteration, settings.batch) as advance:
-        train(training, show)
-
-
-def _show_chart(training: "Run", viewers: list[Viewer]) -> None:
-    from pydarknet.detection.plots import pixels_of
-    from pydarknet.training.chart import draw_chart
-
-    name, max_batches = training.checkpoints.name, training.network.settings.max_batches
-    chart = pixels_of(draw_chart(training.history.columns(), name, max_batches))
-    for viewer in viewers:
-        viewer.show(chart)
-
-
-def _how_to_resume(args: argparse.Namespace, checkpoint: Path | None) -> str:
-    if checkpoint is None:
-        return "No checkpoint has been saved yet."
-    command = pydarknet_command(*_words(args, checkpoint, without=NOT_FOR_RESUMING))
-    return f"The last good checkpoint is {checkpoint}. To resume:\n  {command}"
-
-
-def _words(args: argparse.Namespace, weights: Path | None, without: tuple[str, ...] = ()) -> list[str]:
-    """This command again, from these weights."""
-    defaults = Parser("", "")
-    add_arguments(defaults)
-    words = ["detector", "train", *(str(path) for path in (args.data, args.cfg, weights) if path)]
-    for name, value in vars(args).items():
-        if name not in ("data", "cfg", "weights", *without) and value != defaults.get_default(name):
-            words += [f"-{name}"] if value is True else [f"-{name}", str(value)]
-    return words
+add_arguments, run = DetectorTrainer().add_arguments, partial(trainer.run, DetectorTrainer())

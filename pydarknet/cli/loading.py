@@ -1,4 +1,4 @@
-"""Load a trained detector from a command's arguments."""
+"""Load a trained network from a command's arguments."""
 
 import argparse
 from dataclasses import replace
@@ -26,8 +26,12 @@ def load_detector(args: argparse.Namespace, data: DataFile | None) -> tuple[Netw
     architecture = architecture_of(args)
     architecture.require("detector")
     names = class_names(architecture, data)
+    return load_weights(args, architecture), names
+
+
+def load_weights(args: argparse.Namespace, architecture: Architecture) -> Network:
     parameters = Parameters(architecture)
     parameters.load(args.weights, complete=True)
     network = Network(architecture, parameters, device=open_device(args.device, args.threads, args.precision))
     log.info("Device: %s", network.device)
-    return network, names
+    return network

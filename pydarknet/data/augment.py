@@ -101,11 +101,11 @@ def draw(
 def draw_flip_and_hsv(rng: np.random.Generator, augmentation: Augmentation) -> tuple[bool, HsvJitter]:
     """Whether to flip, and how the colours change."""
     flip, hue = rng.random() < 0.5 and augmentation.flip, augmentation.hue * rng.uniform(-1, 1)
-    saturation, exposure = _factor(rng, augmentation.saturation), _factor(rng, augmentation.exposure)
+    saturation, exposure = draw_factor(rng, augmentation.saturation), draw_factor(rng, augmentation.exposure)
     return flip, HsvJitter(hue, saturation, exposure, caps=augmentation.crops)
 
 
-def _factor(rng: np.random.Generator, largest: float) -> float:
+def draw_factor(rng: np.random.Generator, largest: float) -> float:
     """C's `rand_scale`: uniform between 1 and `largest`, and inverted half of the time."""
     factor = 1 + (largest - 1) * rng.random()
     return factor if rng.random() < 0.5 else 1 / factor

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,11 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.paths)
+
+    @cached_property
+    def distinct(self) -> int:
+        """How many different paths the list has."""
+        return len(set(self.paths))
 
     def truths(self, index: int) -> np.ndarray:
         """(n, 5) float32: class, x, y, w, h. A copy."""

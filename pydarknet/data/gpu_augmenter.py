@@ -4,13 +4,14 @@ A picture goes up as bytes, through pinned memory. Its upload and its kernel run
 their own, beside the pass over the batch before.
 """
 
+import math
 import threading
 
 from pydarknet.backends.cuda.arrays import CupyOps
 from pydarknet.backends.reference import Array
-from pydarknet.data.pixels import GREY, RowPair, blend_columns, blend_rows, distort_pixel, row_pair
+from pydarknet.data.pixels import GREY, distort_pixel, interpolate, turned
 from pydarknet.data.placement import Augmenter, Placement, Span
-from pydarknet.jit import Floats, floor, prange, scalar
+from pydarknet.jit import Floats, prange, scalar
 from pydarknet.layers.passes import Shape
 
 
@@ -27,26 +28,30 @@ class GpuAugmenter(Augmenter):
     def render(self, out: Array, placement: Placement) -> None:
         channels, height, width = out.shape
         sizes = Shape(*placement.image.shape), Shape(height, width, channels)
+        turn = math.cos(placement.angle), math.sin(placement.angle)
         with self.device.side_stream():
             placement = placement._replace(image=self.device.send(placement.image.reshape(-1)))
             with self._launching:
-                self.ops.each(render_row, height, placement, *sizes, out.reshape(-1))
+                self.ops.each(render_row, height, placement, *turn, *sizes, out.reshape(-1))
 
     def finish(self) -> None:
         self.device.join_streams()
 
 
 @scalar
-def render_row(j: int, placement: Placement, source: Shape, target: Shape, out: Floats) -> None:
+def render_row(
+    j: int, placement: Placement, cos: float, sin: float, source: Shape, target: Shape, out: Floats
+) -> None:
     """`Augmenter.render` for row j, a pixel at a time. `placement.image` and `out` are flat."""
     for i in prange(target.w):
         inside = _covers(placement.across, i) and _covers(placement.down, j)
         if inside or placement.on_grey:
-            red, green, blue = _shown(placement, source, i, j) if inside else (GREY, GREY, GREY)
+            red, green, blue = _shown(placement, cos, sin, source, i, j) if inside else (GREY, GREY, GREY)
             hsv = placement.hsv
             colour = distort_pixel(red, green, blue, 6 * hsv.hue, hsv.saturation, hsv.exposure, hsv.caps)
             for c in range(target.c):
-                out[(c * target.h + j) * target.w + i] = colour[c]
+                at, opacity = (c * target.h + j) * target.w + i, placement.opacity
+                out[at] = colour[c] if opacity == 1 else out[at] + opacity * (colour[c] - out[at])
 
 
 @scalar
@@ -55,31 +60,21 @@ def _covers(span: Span, i: int) -> bool:
 
 
 @scalar
-def _shown(placement: Placement, source: Shape, i: int, j: int) -> tuple[float, float, float]:
+def _shown(
+    placement: Placement, cos: float, sin: float, source: Shape, i: int, j: int
+) -> tuple[float, float, float]:
     """A grey picture's one channel serves as all three."""
-    x, y = (
-        (i - placement.across.origin) * placement.across.step,
-        (j - placement.down.origin) * placement.down.step,
+    across, down = placement.across, placement.down
+    x, y = turned(
+        (i - across.origin) * across.step, (j - down.origin) * down.step, cos, sin, source.w, source.h
     )
     return (
-        _interpolate(placement, source, x, y, 0),
-        _interpolate(placement, source, x, y, 1 % source.c),
-        _interpolate(placement, source, x, y, 2 % source.c),
+        _channel_at(placement, source, x, y, 0),
+        _channel_at(placement, source, x, y, 1 % source.c),
+        _channel_at(placement, source, x, y, 2 % source.c),
     )
 
 
 @scalar
-def _interpolate(placement: Placement, source: Shape, x: float, y: float, c: int) -> float:
-    pair = row_pair(min(max(y, -1.0), float(source.h)), source.h, 1 / 255)
-    column = int(floor(x))
-    left, right = _column(placement, source, pair, column, c), _column(placement, source, pair, column + 1, c)
-    return blend_columns(left, right, x - column)
-
-
-@scalar
-def _column(placement: Placement, source: Shape, pair: RowPair, column: int, c: int) -> float:
-    if not 0 <= column < source.w:
-        return placement.border[c]
-    upper = placement.image[(pair.upper * source.w + column) * source.c + c]
-    lower = placement.image[(pair.lower * source.w + column) * source.c + c]
-    return blend_rows(pair, upper, lower, placement.border[c])
+def _channel_at(placement: Placement, source: Shape, x: float, y: float, c: int) -> float:
+    return interpolate(placement.image, source.h, source.w, source.c, x, y, c, placement.border[c])

@@ -18,6 +18,7 @@ from pydarknet.errors import DataError, log
 from pydarknet.resources import ThreadPool, usable_cores
 
 MAX_THREADS = 16
+TASK_PIXELS = 1 << 16  # smaller samples share a task, which costs as much to start as one of them
 STREAM = 0x10AD  # keeps these random numbers apart from others that come from the same seed
 OUTAGE_SECONDS = 60  # for so long, a file that cannot be opened is tried again
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 2.0  # seconds between two tries
@@ -85,9 +86,9 @@ class Loader:
         self.augmenter = augmenter or Augmenter()
         self.positions = range(batch) if positions is None else positions
 
-        self._distinct = len(set(dataset.paths))
         self._cache = cache or ImageCache(dataset, channels)
-        self._pool = ThreadPool(min(usable_cores(), MAX_THREADS), "loader")
+        self._threads = min(usable_cores(), MAX_THREADS)
+        self._pool = ThreadPool(self._threads, "loader")
         self._closed = threading.Event()
         self._iterations = iter(range(start + 1, stop + 1))
         self._pending = self._begin_batch()
@@ -107,20 +108,27 @@ class Loader:
     def __next__(self) -> Batch:
         if self._pending is None:
             raise StopIteration
-        images, samples = self._pending
-        truths = [sample.result() for sample in samples]
+        images, tasks = self._pending
+        truths = [truth for task in tasks for truth in task.result()]
         self.augmenter.finish()
         self._pending = self._begin_batch()
         return images, truths
 
-    def _begin_batch(self) -> tuple[Array, list[Future[np.ndarray]]] | None:
+    def _begin_batch(self) -> tuple[Array, list[Future[list[np.ndarray]]]] | None:
         iteration = next(self._iterations, None)
         if iteration is None:
             return None
         width, height = self.size(iteration)
         images = self.augmenter.new_batch((len(self.positions), self.channels, height, width))
-        places = zip(self.positions, images, strict=True)
-        return images, [self._pool.submit(self._sample, iteration, position, out) for position, out in places]
+        each = max(min(TASK_PIXELS // (width * height), len(images) // self._threads), 1)
+        parts = (slice(first, first + each) for first in range(0, len(images), each))
+        return images, [
+            self._pool.submit(self._samples, iteration, self.positions[part], images[part]) for part in parts
+        ]
+
+    def _samples(self, iteration: int, positions: range, images: Array) -> list[np.ndarray]:
+        places = zip(positions, images, strict=True)
+        return [self._sample(iteration, *place) for place in places if not self._closed.is_set()]
 
     def _sample(self, iteration: int, position: int, out: Array) -> np.ndarray:
         """Render one image, and return its truths."""
@@ -130,7 +138,7 @@ class Loader:
 
     def _pick(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """A random image and its truths. A damaged one costs one draw, whether it was known or not."""
-        while len(self.dataset.unreadable) < self._distinct:
+        while not self.dataset.unreadable or len(self.dataset.unreadable) < self.dataset.distinct:
             index = int(rng.integers(len(self.dataset)))
             image = retry_io(partial(self._cache.image, index), self._closed)
             if image is not None:

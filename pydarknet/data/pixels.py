@@ -1,10 +1,11 @@
-"""The two loops that touch every pixel: bilinear resampling, and colour distortion.
+"""The loops that touch every pixel: bilinear resampling, and colour distortion.
 
-Both stay in float32, numbers included, and only select between values, so that LLVM turns them
+They stay in float32, numbers included, and only select between values, so that LLVM turns them
 into vector code.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -111,6 +112,58 @@ def blend_rows(pair: RowPair, upper: float, lower: float, border: float) -> floa
 @scalar
 def blend_columns(left: float, right: float, share: float) -> float:
     return left + share * (right - left)
+
+
+def warp(
+    image: np.ndarray, across: Any, down: Any, angle: float, out: np.ndarray, border: Colour = BLACK
+) -> None:
+    """Fill `out` from an (H, W, C) uint8 image that may be turned. `across` and `down` are its `Span`s."""
+    if image.shape[2] != len(out):
+        raise ValueError(f"an image of shape {image.shape} cannot be placed in an input of shape {out.shape}")
+    numbers = np.array([*across[2:], *down[2:], math.cos(angle), math.sin(angle), *border], np.float32)
+    _warp(np.ascontiguousarray(image), across.start, down.start, numbers, out)
+
+
+@compiled
+def _warp(image: np.ndarray, left: int, top: int, numbers: np.ndarray, out: np.ndarray) -> None:
+    (h, w, channels), flat = image.shape, image.reshape(-1)
+    (origin_x, step_x, origin_y, step_y, cos, sin), border = numbers[:6], numbers[6:]
+    for j in range(out.shape[1]):
+        for i in range(out.shape[2]):
+            x, y = (float32(left + i) - origin_x) * step_x, (float32(top + j) - origin_y) * step_y
+            x, y = turned(x, y, cos, sin, w, h)
+            for c in range(channels):
+                out[c, j, i] = interpolate(flat, h, w, channels, x, y, c, border[c])
+
+
+@scalar
+def turned(x: float, y: float, cos: float, sin: float, w: int, h: int) -> tuple[float, float]:
+    """A position, turned about the middle of a w × h picture."""
+    if sin == 0 and cos == 1:
+        return x, y
+    middle_x, middle_y = float32(w / 2), float32(h / 2)
+    u, v = x - middle_x, y - middle_y
+    return cos * u - sin * v + middle_x, sin * u + cos * v + middle_y
+
+
+@scalar
+def interpolate(
+    image: Any, h: int, w: int, channels: int, x: float, y: float, c: int, border: float
+) -> float:
+    """Channel c of a flat uint8 image at (x, y), in 0..1."""
+    pair, column = row_pair(min(max(y, -ONE), float32(h)), h, float32(1 / 255)), int(floor(x))
+    left = _column(image, w, channels, pair, column, c, border)
+    right = _column(image, w, channels, pair, column + 1, c, border)
+    return blend_columns(left, right, x - float32(column))
+
+
+@scalar
+def _column(image: Any, w: int, channels: int, pair: RowPair, column: int, c: int, border: float) -> float:
+    if not 0 <= column < w:
+        return border
+    upper = image[(pair.upper * w + column) * channels + c]
+    lower = image[(pair.lower * w + column) * channels + c]
+    return blend_rows(pair, upper, lower, border)
 
 
 def distort(image: np.ndarray, hue: float, saturation: float, exposure: float, caps: bool = False) -> None:

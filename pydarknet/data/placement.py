@@ -10,7 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pydarknet.backends.reference import Array
-from pydarknet.data.pixels import BLACK, Colour, distort, resample
+from pydarknet.data.pixels import BLACK, Colour, distort, resample, warp
+
+SMALL = 3 * 32 * 32  # values. Up to this, `warp` is done before `resample` has made its tables
 
 
 class Span(NamedTuple):
@@ -39,9 +41,9 @@ class Placement(NamedTuple):
     down: Span
     hsv: HsvJitter
     border: Colour = BLACK  # what lies around the picture
-    on_grey: bool = (
-        False  # the rest of the input turns grey, and is distorted too. Otherwise it is left alone
-    )
+    on_grey: bool = False  # the rest of the input turns grey, and is distorted too. Not with an angle
+    angle: float = 0.0  # in radians: the spans' positions are turned by this about the picture's middle
+    opacity: float = 1.0  # below 1, what has been rendered before shows through
 
 
 Pick = Callable[[], tuple[np.ndarray, np.ndarray]]  # gives a random picture and its truths
@@ -62,10 +64,17 @@ class Augmenter:
         left, top = across.start, down.start
         if not placement.on_grey:
             out, left, top = out[:, top : down.end, left : across.end], 0, 0
-        planes = out if out.flags.c_contiguous else np.empty_like(out)
-        resample(placement.image, across.positions(), down.positions(), planes, left, top, placement.border)
-        distort(planes, *placement.hsv)
-        if planes is not out:
+        planes = out if out.flags.c_contiguous and placement.opacity == 1 else np.empty_like(out)
+        if not placement.on_grey and (placement.angle or out.size <= SMALL):
+            warp(placement.image, across, down, placement.angle, planes, placement.border)
+        else:
+            xs, ys = across.positions(), down.positions()
+            resample(placement.image, xs, ys, planes, left, top, placement.border)
+        if placement.hsv[:3] != (0, 1, 1):
+            distort(planes, *placement.hsv)
+        if placement.opacity != 1:
+            out += np.float32(placement.opacity) * (planes - out)
+        elif planes is not out:
             out[...] = planes
 
     def finish(self) -> None:

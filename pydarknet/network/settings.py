@@ -20,7 +20,7 @@ UNUSED_FORK_KEYS = (
 
 # Keys that `trainable.py` refuses, each with its harmless value, if it has one. Detection ignores them.
 UNTRAINABLE_NET: dict[str, float | None] = {
-    **dict.fromkeys(("clip", "blur", "gaussian_noise", "mixup", "cutmix", "try_fix_nan", "track"), 0),
+    **dict.fromkeys(("clip", "try_fix_nan", "track"), 0),
     **dict.fromkeys(("dynamic_minibatch", "contrastive", "unsupervised", "adversarial_lr", "attention"), 0),
     **dict.fromkeys(("weights_reject_freq", "equidistant_point"), 0),
     **dict.fromkeys(("badlabels_rejection_percentage", "num_sigmas_reject_badlabels"), 0),
@@ -82,7 +82,12 @@ class Settings:
         self.saturation = section.number("saturation", 1.0, low=0)
         self.exposure = section.number("exposure", 1.0, low=0)
         self.flip = bool(section.integer("flip", 1))
-        self.mosaic = bool(section.integer("mosaic", 0))
+        self.blur = section.integer("blur", 0)
+        self.gaussian_noise = section.integer("gaussian_noise", 0)
+        # The fork folds three keys into `mixup`: 1 is mixup, 2 cutmix, 3 mosaic, and 4 the last two.
+        mixup, cutmix, mosaic = (section.integer(key, 0) for key in ("mixup", "cutmix", "mosaic"))
+        mix = 4 if cutmix and mosaic else 2 if cutmix else 3 if mosaic else mixup
+        self.mixup, self.cutmix, self.mosaic = mix == 1, mix in (2, 4), mix in (3, 4)
         self.mosaic_bound = bool(section.integer("mosaic_bound", 0))
         self.resize_step = section.integer("resize_step", 32, low=1)
 

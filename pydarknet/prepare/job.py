@@ -54,13 +54,13 @@ def add_job_files(
     pending.update({path: lines(lists[key]) for key, path in paths.items()})
     paths["names"] = f"{name}.names"
     pending[paths["names"]] = lines(names)
-    options = [f"{key} = {_quoted(path)}" for key, path in paths.items()]
+    options = [f"{key} = {quoted(path)}" for key, path in paths.items()]
     pending[f"{name}.data"] = lines(
         [f"classes = {len(names)}", *options, "backup = backup", f"eval = {results}"]
     )
 
 
-def _quoted(path: str) -> str:
+def quoted(path: str) -> str:
     return f'"{path}"' if "#" in path or ";" in path else path
 
 

@@ -10,12 +10,14 @@ import numpy as np
 from pydarknet.errors import DataError
 from pydarknet.formats.files import MIB, read_lines
 from pydarknet.training.chart import Columns, best_of, measured, metric_of
+from pydarknet.training.classifier import ClassifierTask
 from pydarknet.training.detector import DetectorTask
 from pydarknet.training.history import COLUMNS
 
 MAX_BYTES = 1000 * MIB
 EXPECTED = "a history_NAME.csv from the backup folder"
-KNOWN = {name.lower(): name for name in (*COLUMNS, DetectorTask.metric)}  # other columns are skipped
+# Other columns are skipped.
+KNOWN = {name.lower(): name for name in (*COLUMNS, DetectorTask.metric, ClassifierTask.metric)}
 
 
 def read_history(path: Path) -> Columns:

@@ -28,8 +28,9 @@ from pydarknet.training.history import History
 from pydarknet.training.resume import Setup
 from pydarknet.training.state import EARLIER, SUFFIX, State, state_name, write_state
 from pydarknet.training.step import Diverged
+from pydarknet.training.task import FINAL
 
-FINAL, BEST, EMA = "_final.weights", "_best.weights", "_ema.weights"
+BEST, EMA = "_best.weights", "_ema.weights"
 
 
 class _Averaged(Parameters):
@@ -47,12 +48,14 @@ class _Averaged(Parameters):
 class Checkpoints:
     """The files called `name` in `folder`. `origin` is the checkpoint that this run resumes, if any."""
 
-    def __init__(self, folder: Path, name: str, origin: Path | None = None) -> None:
+    def __init__(self, folder: Path, name: str, origin: Path | None = None, final: str = FINAL) -> None:
         self.changed = False  # the setup differs from the origin's, so no existing file is this run's own
         self.folder, self.name = folder, name
         self.latest = origin  # the last good checkpoint
         self._staging = folder / f".{name}.saving"
-        self._weights_name = re.compile(re.escape(name) + r"(\.backup|_(\d+|final|last|best|ema)\.weights)")
+        self._final = self.path(final)
+        suffixes = rf"\.backup|_(\d+|final|last|best|ema)\.weights|{re.escape(final)}"
+        self._weights_name = re.compile(f"{re.escape(name)}({suffixes})")
         self._tidied = False
         self._writer = ThreadPool(1, "checkpoints")
         self._writing: Future[None] | None = None
@@ -199,7 +202,7 @@ class Checkpoints:
         origin = self.latest
         if self.changed or origin is None or not origin.exists() or not origin.parent.samefile(self.folder):
             return False
-        if weights == self.path(FINAL) or not (self._states(origin) and self._states(weights)):
+        if weights == self._final or not (self._states(origin) and self._states(weights)):
             return False
         with suppress(WeightsError):
             same_name = self._weights_name.fullmatch(origin.name) is not None

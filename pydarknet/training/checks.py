@@ -12,6 +12,7 @@ from pydarknet.network.trainable import require_trainable
 from pydarknet.training.schedule import learning_rate
 
 BATCHES_IN_MEMORY = 2  # of images: the one in use, and the one being loaded
+UNUSED_AUGMENTATION = {"detector": "cutmix", "classifier": "gaussian_noise"}
 
 
 def check_cfg(architecture: Architecture) -> None:
@@ -20,6 +21,11 @@ def check_cfg(architecture: Architecture) -> None:
     if settings.max_batches == 0:
         message = "training needs max_batches, the number of iterations; add for example max_batches=6000"
         raise settings.section.error(message, "max_batches")
+    task = architecture.heads[-1].task if architecture.heads else None
+    if task and getattr(settings, unused := UNUSED_AUGMENTATION[task]):
+        log.warning(
+            "%s: as in the fork, a %s trains without %s", settings.section.where(unused), task, unused
+        )
     if settings.batch == 1:
         log.warning(
             "%s: batch=1 is the setting for detection, and trains badly; "

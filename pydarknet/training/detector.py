@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from pydarknet.data.augment import Augmentation
 from pydarknet.data.dataset import Dataset, scan
+from pydarknet.data.effects import with_effects
 from pydarknet.data.placement import Sampler
 from pydarknet.data.sampler import box_sampler
 from pydarknet.detection.evaluate import Evaluation, evaluate, scan_validation
@@ -21,6 +22,7 @@ class DetectorTask(Task):
 
     def __init__(self, architecture: Architecture, data: DataFile) -> None:
         super().__init__(architecture, data)
+        architecture.require("detector")
         self.train_list = data.require("train")
         if data.names_file and data.names_file.exists():
             self.names = read_names(data.names_file)
@@ -33,7 +35,8 @@ class DetectorTask(Task):
 
     def sampler(self) -> Sampler:
         net = self.architecture
-        return box_sampler(Augmentation.of(net.settings, net.dialect, detection_heads(net.heads)[-1]))
+        how = Augmentation.of(net.settings, net.dialect, detection_heads(net.heads)[-1])
+        return with_effects(box_sampler(how), net.settings, how.max_boxes)
 
     def largest_image(self) -> tuple[float, float] | None:
         net, zoom = self.architecture.settings, detection_heads(self.architecture.heads)[-1].resize

@@ -12,10 +12,9 @@ from typing import Any, cast
 from pydarknet.backends.reference import Ops
 from pydarknet.data.loader import Loader
 from pydarknet.data.placement import Augmenter
-from pydarknet.dialect import Dialect
 from pydarknet.interrupts import Interrupts
 from pydarknet.training.batch_norm import BatchNormStatistics
-from pydarknet.training.checkpoints import BEST, FINAL
+from pydarknet.training.checkpoints import BEST
 from pydarknet.training.records import Records
 from pydarknet.training.run import Run
 from pydarknet.training.step import Step, commit_step
@@ -84,7 +83,7 @@ def train(run: Run, callback: Callable[[Report], object] = lambda report: None) 
                     callback(Report(step, average, seconds, waited, run.sizes(step.iteration), validation))
             if ranks.leads:
                 saver.save_if_due(seconds)
-    return run.checkpoints.path(FINAL)
+    return run.checkpoints.path(run.task.final_suffix)
 
 
 def _measure_if_due(run: Run, statistics: BatchNormStatistics, interrupts: Interrupts) -> Validation | None:
@@ -111,22 +110,13 @@ def _milestones(run: Run) -> list[str]:
 
     The final weights go first: a backup that has reached max_batches cannot be resumed to get them.
     """
-    network, every = run.network, run.task.data.save_weights
-    iteration, last = network.iteration, network.settings.max_batches
-    numbered = iteration % every == 0 if every else is_numbered(iteration, last, network.dialect)
-    return [FINAL] * (iteration == last) + [f"_{iteration}.weights"] * numbered
-
-
-def is_numbered(iteration: int, max_batches: int, dialect: Dialect) -> bool:
-    """Whether C keeps a NAME_N.weights for this iteration."""
-    if dialect.early_saves:
-        return iteration % (100 if iteration < 1000 else 10_000) == 0
-    return iteration % fork_interval(max_batches) == 0
-
-
-def fork_interval(max_batches: int) -> int:
-    """The fork's default for `saveweights`."""
-    return 1000 if max_batches < 10_000 else 10_000
+    iteration, every = run.network.iteration, run.task.data.save_weights
+    if every:
+        number = None if iteration % every else iteration
+    else:
+        number = run.task.checkpoint_number(iteration, len(run.dataset))
+    is_last = iteration == run.network.settings.max_batches
+    return [run.task.final_suffix] * is_last + [f"_{number}.weights"] * (number is not None)
 
 
 def backup_interval(run: Run) -> int:

@@ -111,7 +111,7 @@ def open_run(
     del state, parameters  # this frame lives as long as the run
 
     name = cfg.name.partition(".")[0] or cfg.stem  # C's `basecfg` stops at the first dot
-    checkpoints = Checkpoints(data.backup, name, origin)
+    checkpoints = Checkpoints(data.backup, name, origin, task.final_suffix)
     with checkpoints.claim() if ranks.leads else nullcontext():
         dataset = task.training_set()
         log.info("%s", dataset.summary(task.names))

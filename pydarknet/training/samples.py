@@ -1,4 +1,4 @@
-"""`-show_imgs`: the images that a run is about to train on, as the network gets them, with their boxes."""
+"""`-show_imgs`: the images that a run is about to train on, as the network gets them, with their truths."""
 
 import math
 from itertools import count, islice
@@ -33,6 +33,10 @@ def save_samples(run: Run) -> Path:
             zoom = math.ceil(LEAST_SIDE / max(image.shape))
             image = image.repeat(zoom, axis=1).repeat(zoom, axis=2)
             _, height, width = image.shape
+            if run.network.architecture.last_head.task == "classifier":  # a frame for each class
+                truths = truths[truths[:, 0] >= 0]
+                rows = [(0.5, 0.5, 1 - inset / 6, 1 - inset / 6) for inset in range(len(truths))]
+                truths = np.column_stack([truths[:, 0], rows])
             found = Detections(truths[:, 1:], truths[:, 0].astype(int), np.ones(len(truths)), width, height)
             boxes = found.detections(run.task.names or numbered(run.dataset.classes))
             write_picture(folder / name, draw_detections(image.transpose(1, 2, 0), boxes, confidences=False))

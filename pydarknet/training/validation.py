@@ -1,4 +1,4 @@
-"""`-map`: mAP and loss on the validation images, every few epochs, as the AlexeyAB fork does."""
+"""`-map` and `-topk`: the metric and the loss on the validation images, every few epochs, as in the fork."""
 
 import math
 from dataclasses import dataclass
@@ -14,9 +14,13 @@ ROUND = 100  # iterations. The interval is a multiple of this, so that a backup 
 
 
 class Validation(NamedTuple):
-    mean_ap: float
+    mean_ap: float  # a classifier's top-1 accuracy takes its place
     loss: float  # per image, like the training loss, but without augmentation
     is_best: bool  # these weights are saved as NAME_best.weights
+
+    @property
+    def top1(self) -> float:
+        return self.mean_ap
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ def test_relu6_stops_at_0_and_6():
 
 
 REFUSED = {
-    "[net]": "blur=1 gaussian_noise=9 mixup=1 track=1 contrastive=1 adversarial_lr=1 try_fix_nan=1 "
+    "[net]": "track=1 contrastive=1 adversarial_lr=1 try_fix_nan=1 "
     "dynamic_minibatch=1 weights_reject_freq=9 equidistant_point=9 num_sigmas_reject_badlabels=3",
     "[convolutional]": "share_index=0 cbn=1 sway=1 rotate=1 stretch=1 coordconv=1 "
     "grad_centr=1 assisted_excitation=1 clip=1 dont_update=9 burnin_update=1 train_only_bn=1 "

@@ -50,7 +50,7 @@ def drop_a_line(path):
 
 
 def test_another_batch_overwrites_nothing_and_the_jump_is_stated(caplog, monkeypatch):
-    monkeypatch.setattr(loop, "is_numbered", lambda iteration, *_: iteration % 4 == 0)
+    monkeypatch.setattr("pydarknet.training.task.is_numbered", lambda iteration, *_: iteration % 4 == 0)
     train(stop_at=8)
     before = checkpoints()
     edit(batch=16)
@@ -109,7 +109,7 @@ def test_a_loss_file_trains_and_a_resume_notices_its_absence(caplog):
 
 
 def test_going_back_keeps_the_later_rows_of_the_history(monkeypatch):
-    monkeypatch.setattr(loop, "is_numbered", lambda iteration, *_: iteration == 4)
+    monkeypatch.setattr("pydarknet.training.task.is_numbered", lambda iteration, *_: iteration == 4)
     train()
     whole = HISTORY.read_bytes()
     train(BACKUP / "tiny_4.weights", stop_at=5)

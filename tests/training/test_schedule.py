@@ -5,8 +5,8 @@ from jobs import TINY
 
 from pydarknet.dialect import ALEXEYAB, PJREDDIE
 from pydarknet.network.architecture import Architecture
-from pydarknet.training.loop import is_numbered
 from pydarknet.training.schedule import learning_rate, training_sizes
+from pydarknet.training.task import is_numbered
 
 SGDR = {"policy": "sgdr", "sgdr_cycle": 10, "learning_rate_min": 0.0001}
 

@@ -145,7 +145,8 @@ class TrainingLog(original.TrainingLog):
         self.seconds: list[float] = []  # of the latest iterations
 
     def start(self) -> Iterator[str]:
-        from pydarknet.training.loop import backup_interval, fork_interval
+        from pydarknet.training.loop import backup_interval
+        from pydarknet.training.task import fork_interval
 
         numbered_every = self.run.task.data.save_weights or fork_interval(self.settings.max_batches)
         yield self.run.checkpoints.name

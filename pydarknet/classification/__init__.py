@@ -1,0 +1,1 @@
+"""Running a classifier: its labels, its augmentation, its predictions and their accuracy."""
