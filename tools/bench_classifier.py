@@ -21,8 +21,9 @@ from pathlib import Path
 
 from fashion_mnist import write_images
 
-from pydarknet.prepare.classifier_job import Choices, classifier_job
+from pydarknet.prepare.classifier_job import classifier_job
 from pydarknet.prepare.job import write_new
+from pydarknet.prepare.recipe import Overrides
 
 TOOLS = Path(__file__).absolute().parent
 TRAIN = [sys.executable, "-m", "pydarknet", "classifier", "train", "-topk", "-device", "cpu", "-dont_show"]
@@ -54,7 +55,7 @@ def main() -> None:
         if not args.images:
             write_images(images)
         for name, iterations in ("short", 20), ("job", args.iterations):
-            write_new(classifier_job(images, name, choices=Choices(max_batches=iterations)), "")
+            write_new(classifier_job(images, name, overrides=Overrides(max_batches=iterations)), "")
         timed("warm-up", [*TRAIN, "short.data", "short.cfg"])
         ours = timed("pydarknet", [*TRAIN, "job.data", "job.cfg", "-seed", "0"])
         peer = [args.python, "-m", "peers.pytorch_classifier", "job.data", "job.cfg"]

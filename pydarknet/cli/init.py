@@ -20,7 +20,12 @@ FEWEST_USEFUL = 500  # iterations
 
 def add_arguments(parser: Parser) -> None:
     flag = parser.add_argument
-    flag("source", metavar="FOLDER", type=Path, help="labelled images; or a .data file, to keep its split")
+    flag(
+        "source",
+        metavar="FOLDER",
+        type=Path,
+        help="labelled images, a folder for each class, or a .data file",
+    )
     flag("-minutes", type=minutes, metavar="N", help="size the run to take this long on this machine")
     about = "the network and its loss (default: the cfg of -weights, or yolo-quick.cfg)"
     flag("-from", dest="cfg", type=Path, metavar="CFG", help=about)
@@ -52,6 +57,7 @@ def run(args: argparse.Namespace) -> None:
 
     from pydarknet.network.architecture import Architecture
     from pydarknet.network.parameters import Parameters
+    from pydarknet.prepare.classifier_job import has_class_folders
     from pydarknet.prepare.generate_cfg import CfgGenerator, anchored_heads
     from pydarknet.prepare.job import write_new
     from pydarknet.prepare.recipe import Overrides, Recipe, TemplateRecipe
@@ -60,7 +66,11 @@ def run(args: argparse.Namespace) -> None:
 
     if args.minutes and args.max_batches:
         raise DarknetError("-minutes chooses max_batches; leave one of the two out")
-    template = _open_template(args)
+    template = _open_template(args) if args.cfg or args.weights else None
+    if has_class_folders(args.source) and not (template and template.last_head.task == "detector"):
+        _init_classifier(args, template)
+        return
+    template = template or _open_template(args)
     anchored_heads(template)
     trained = Parameters(template)
     if args.weights:
@@ -107,6 +117,31 @@ def run(args: argparse.Namespace) -> None:
         words += [f"-{name}", str(value)] * (value not in ("auto", None))
     print(f"To train, for {iterations:,} iterations and about {_duration(costs.seconds(iterations))}:")
     print(f"  {pydarknet_command(*words)}")
+
+
+def _init_classifier(args: argparse.Namespace, template: "Architecture | None") -> None:
+    from pydarknet.prepare.classifier_job import classifier_job, start_weights
+    from pydarknet.prepare.job import write_new
+    from pydarknet.prepare.recipe import Overrides
+
+    log.info("%s has a folder for each class and no label files, so this is a classifier's job", args.source)
+    for flag in filter(vars(args).get, ("minutes", "names", "keep_recipe")):
+        raise DarknetError(f"-{flag} is for detectors; leave it out")
+    name, overrides = (
+        args.out or _name_for(args.source),
+        Overrides(args.width, args.height, args.batch, args.max_batches),
+    )
+    texts = classifier_job(args.source, name, args.valid, args.seed, overrides, template)
+    files: dict[str, str | bytes] = dict(texts)
+    words = ["classifier", "train", f"{name}.data", f"{name}.cfg"]
+    if template and args.weights:
+        words.append(f"{name}_start.weights")
+        files[words[-1]] = start_weights(template, args.weights, texts[f"{name}.cfg"], args.seed)
+    write_new(files, "choose another name with -out")
+    words += ["-topk"] * (f"{name}_valid.txt" in files)
+    if template and args.dialect != "auto":
+        words += ["-dialect", args.dialect]
+    print(f"Wrote {', '.join(files)}\nTo train:\n  {pydarknet_command(*words)}")
 
 
 def _open_template(args: argparse.Namespace) -> "Architecture":

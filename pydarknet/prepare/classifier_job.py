@@ -1,11 +1,9 @@
 """`init` for a folder that has a folder of images for each class: a split, a .data file and a cfg."""
 
 import math
-import os
 from contextlib import suppress
 from pathlib import Path
-from random import Random
-from typing import NamedTuple
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -16,9 +14,12 @@ from pydarknet.formats.cfg import edit_cfg
 from pydarknet.formats.files import files_in, images_in, some_of
 from pydarknet.formats.labels import IMAGE_FOLDERS
 from pydarknet.network.architecture import Architecture
+from pydarknet.network.parameters import Parameters
 from pydarknet.prepare.job import PendingFiles, lines, quoted
+from pydarknet.prepare.recipe import Overrides
+from pydarknet.prepare.split import hold_out, subset_named
+from pydarknet.prepare.transfer import transfer
 
-TRAINING_FOLDER, VALIDATION_FOLDERS = "train", ("valid", "val", "test")
 LARGEST_SIDE, SMALLEST_SIDE = 64, 8  # of the input
 BATCH, EPOCHS, FEWEST_ITERATIONS = 64, 4, 1000
 FIRST_FILTERS, MOST_FILTERS, LAST_MAP = 16, 256, 8  # pooling stops once the map is at most this wide
@@ -27,15 +28,6 @@ AUGMENT_AFTER = (
 )
 
 Split = dict[str, list[Path]]  # the images of each label
-
-
-class Choices(NamedTuple):
-    """What the user has set. The rest follows from the images."""
-
-    width: int | None = None
-    height: int | None = None
-    batch: int | None = None
-    max_batches: int | None = None
 
 
 def has_class_folders(folder: Path) -> bool:
@@ -52,13 +44,17 @@ def classifier_job(
     name: str,
     valid_share: float = 0.2,
     seed: int = 0,
-    choices: Choices = Choices(),  # noqa: B008
+    overrides: Overrides | None = None,
     template: Architecture | None = None,
 ) -> PendingFiles:
     """The text of NAME.data, NAME.cfg, NAME.labels and the lists. Without a template, a small net."""
-    train_root, valid_root = _roots(folder)
+    overrides, (train_root, valid_root) = overrides or Overrides(), _roots(folder)
     train = _images_by_label(train_root)
-    valid = _images_by_label(valid_root) if valid_root else _hold_out(train, valid_share, seed)
+    if empty := [train_root / label for label, images in train.items() if not images]:
+        raise DataError(f"these classes have no images; add some, or remove the folders:{some_of(empty)}")
+    valid = _images_by_label(valid_root) if valid_root else {}
+    for label in () if valid_root else train:
+        train[label], valid[label] = hold_out(train[label], valid_share, seed)
     if unknown := sorted(set(valid) - set(train)):
         raise DataError(f"{valid_root} has classes that {train_root} lacks; add or remove:{some_of(unknown)}")
 
@@ -69,16 +65,27 @@ def classifier_job(
             classes_of(folder, images, labels)
             files[f"{name}_{key}.txt"] = lines(map(str, images))
             options.append(f"{key} = {quoted(f'{name}_{key}.txt')}")
-            log.info("%s: %s images of %d classes", key, f"{len(images):,}", len(split))
+            log.info("%s: %s images of %d classes", key, f"{len(images):,}", len(train))
     options += [f"labels = {quoted(str(labels.path))}", "backup = backup", f"top = {min(len(train) // 2, 5)}"]
     files[f"{name}.data"] = lines(options)
 
     images = [image for each in train.values() for image in each]
     if template:
-        files[f"{name}.cfg"] = _edited_cfg(template, len(images), len(train), choices)
+        files[f"{name}.cfg"] = _edited_cfg(template, len(images), len(train), overrides)
     else:
-        files[f"{name}.cfg"] = _small_cfg(images, len(train), choices)
+        files[f"{name}.cfg"] = _small_cfg(images, len(train), overrides)
     return files
+
+
+def start_weights(template: Architecture, weights: Path, cfg_text: str, seed: int) -> bytes:
+    """A weights file for the new cfg, with every trained layer of the template that still fits."""
+    trained = Parameters(template)
+    trained.load(weights, complete=False)
+    with TemporaryDirectory(prefix="pydarknet-") as folder:
+        cfg, start = Path(folder, "new.cfg"), Path(folder, "start")
+        cfg.write_bytes(cfg_text.encode(errors="surrogateescape"))
+        transfer(trained, weights, Architecture(cfg, template.dialect), seed).save(start)
+        return start.read_bytes()
 
 
 def _folders_in(folder: Path) -> list[Path]:
@@ -87,48 +94,34 @@ def _folders_in(folder: Path) -> list[Path]:
 
 
 def _roots(folder: Path) -> tuple[Path, Path | None]:
-    """Where the class folders are: here, or in train/ and perhaps in valid/, val/ or test/."""
-    inner = {path.name.lower(): path for path in _folders_in(folder)}
-    if TRAINING_FOLDER not in inner or not set(inner) <= {TRAINING_FOLDER, *VALIDATION_FOLDERS}:
+    """Where the class folders are: here, or in train/ and perhaps in valid/, or else test/."""
+    inner = {subset_named(path.name): path for path in _folders_in(folder)}
+    if "train" not in inner or None in inner:
         return folder, None
-    return inner[TRAINING_FOLDER], next((inner[name] for name in VALIDATION_FOLDERS if name in inner), None)
+    return inner["train"], inner.get("valid") or inner.get("test")
 
 
 def _images_by_label(root: Path) -> Split:
-    split = {folder.name: images_in(folder) for folder in _folders_in(root)}
-    if empty := [os.path.join(root, label) for label, images in split.items() if not images]:
-        raise DataError(f"these classes have no images; add some, or remove the folders:{some_of(empty)}")
-    return split
-
-
-def _hold_out(train: Split, share: float, seed: int) -> Split:
-    """Move the same share of each class out of `train`."""
-    valid: Split = {}
-    random = Random(seed)
-    for label, images in train.items():
-        count = min(max(round(share * len(images)), share > 0), len(images) - 1)
-        random.shuffle(images)
-        train[label], valid[label] = sorted(images[count:]), sorted(images[:count])
-    return valid
+    return {folder.name: images_in(folder) for folder in _folders_in(root)}
 
 
 def _iterations(images: int, batch: int, epochs: int) -> int:
     return max(FEWEST_ITERATIONS, math.ceil(epochs * images / batch / 100) * 100)
 
 
-def _edited_cfg(template: Architecture, images: int, classes: int, choices: Choices) -> str:
+def _edited_cfg(template: Architecture, images: int, classes: int, overrides: Overrides) -> str:
     """The template's recipe, with its schedule and its crops scaled to this job."""
     template.require("classifier")
     net, last = template.settings, template.heads[0].layer_above(template.layers)
     if last is None:
         raise template.heads[0].section.error("the layer above must be [convolutional] or [connected]")
-    batch, width = choices.batch or min(max(net.batch, 16), BATCH), choices.width or net.width
-    iterations = choices.max_batches or _iterations(images, batch, 10 * EPOCHS)
+    batch, width = overrides.batch or min(max(net.batch, 16), BATCH), overrides.width or net.width
+    iterations = overrides.max_batches or _iterations(images, batch, 10 * EPOCHS)
     options: dict[str, object] = {
         "batch": batch,
         "subdivisions": math.gcd(batch, net.subdivisions),
         "width": width,
-        "height": choices.height or choices.width or net.height,
+        "height": overrides.height or overrides.width or net.height,
         "max_batches": iterations,
         "burn_in": min(net.burn_in, iterations // 10),
     }
@@ -140,12 +133,12 @@ def _edited_cfg(template: Architecture, images: int, classes: int, choices: Choi
     return edit_cfg(template.path, {net.section: options, last.section: {outputs: classes}})
 
 
-def _small_cfg(images: list[Path], classes: int, choices: Choices) -> str:
+def _small_cfg(images: list[Path], classes: int, overrides: Overrides) -> str:
     """Stages of a 3 × 3 convolution and a pooling, like Darknet's reference net, sized for the images."""
     side = int(np.clip(np.median(typical_sizes(images).min(axis=1)), SMALLEST_SIDE, LARGEST_SIDE))
-    width, height = choices.width or choices.height or side, choices.height or choices.width or side
-    batch = choices.batch or BATCH
-    iterations = choices.max_batches or _iterations(len(images), batch, EPOCHS)
+    width, height = overrides.width or overrides.height or side, overrides.height or overrides.width or side
+    batch = overrides.batch or BATCH
+    iterations = overrides.max_batches or _iterations(len(images), batch, EPOCHS)
     augments, crop = iterations * batch > AUGMENT_AFTER * len(images), max(width, height)
     net = f"""\
 [net]

@@ -116,19 +116,21 @@ def _from_lists(folder: Path) -> list[Split]:
 
 
 def _lists(folder: Path, subset: str) -> list[str]:
-    return [path.name for path in sorted(folder.glob("*.txt")) if _subset(path.stem) == subset]
+    return [path.name for path in sorted(folder.glob("*.txt")) if subset_named(path.stem) == subset]
 
 
 def _from_folders(folder: Path, images: list[Path]) -> Split:
     subsets: dict[str | None, list[Path]] = {"train": [], "valid": [], "test": [], None: []}
     for image in images:
-        subsets[next(filter(None, map(_subset, image.parent.relative_to(folder).parts)), None)].append(image)
+        subsets[next(filter(None, map(subset_named, image.parent.relative_to(folder).parts)), None)].append(
+            image
+        )
     source = f"the train, valid and test folders of {folder}"
     train = subsets["train"] or subsets[None]
     return Split(source, train, subsets["valid"], subsets["test"]) if train else Split(source, images, [], [])
 
 
-def _subset(name: str) -> str | None:
+def subset_named(name: str) -> str | None:
     match = SUBSET.fullmatch(name)
     return match and next(subset for subset, text in match.groupdict().items() if text)
 

@@ -16,6 +16,7 @@ from pydarknet.training.task import Measure, Task
 
 FORK_SAVES_EVERY = 1000  # iterations
 FEWEST_BETWEEN_SAVES = 100  # iterations. With shorter epochs, only each 10th or 100th is kept
+DETAIL = 4  # a camera's photograph is kept at this many times the largest crop
 
 
 class ClassifierTask(Task):
@@ -39,6 +40,9 @@ class ClassifierTask(Task):
 
     def sampler(self) -> Sampler:
         return partial(sample, self.augmentation)
+
+    def largest_image(self) -> tuple[float, float]:
+        return (DETAIL * self.augmentation.max_crop,) * 2
 
     def validation(self, network: Network, iou_thresh: float) -> tuple[Dataset, Measure]:
         dataset = scan_classes(self.data.require("valid"), self.labels)

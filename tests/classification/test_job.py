@@ -5,12 +5,14 @@ import jobs
 import pytest
 from pets import make_pets
 
+import pydarknet
 from pydarknet.cli import main
 from pydarknet.errors import DataError
 from pydarknet.formats.files import BUNDLE
 from pydarknet.network.architecture import Architecture
-from pydarknet.prepare.classifier_job import Choices, classifier_job, has_class_folders
+from pydarknet.prepare.classifier_job import classifier_job, has_class_folders
 from pydarknet.prepare.job import write_new
+from pydarknet.prepare.recipe import Overrides
 
 PETS = Path("pets")
 
@@ -29,17 +31,27 @@ def test_class_folders_are_told_from_a_detectors_images():
     assert not has_class_folders(PETS)
 
 
-def test_each_class_is_split_and_the_job_learns(capsys):
-    files = classifier_job(PETS, "new", choices=Choices(batch=8, max_batches=60))
-    train, valid = (files[f"new_{key}.txt"].split() for key in ("train", "valid"))
-    assert [Path(path).parent.name for path in valid] == files["new.labels"].split() == ["bird", "cat", "dog"]
+def test_init_splits_each_class_and_prints_a_command_that_learns(capsys):
+    assert main(["init", "pets", "-out", "new", "-batch", "8", "-max_batches", "60"]) == 0
+    train, valid = (Path(f"new_{key}.txt").read_text().split() for key in ("train", "valid"))
+    for side in train, valid:
+        assert sorted({Path(path).parent.name for path in side}) == Path("new.labels").read_text().split()
     assert len({*train, *valid}) == len(train) + len(valid) == 9
-    write_new(files, "")
-    assert (
-        main(["classifier", "train", "new.data", "new.cfg", "-topk", "-seed", "0", "-device", "reference"])
-        == 0
-    )
+    command = capsys.readouterr().out.split()[-5:]
+    assert command == ["classifier", "train", "new.data", "new.cfg", "-topk"]
+    assert main([*command, "-seed", "0", "-device", "reference"]) == 0
     assert "accuracy top1 = 1.000000" in capsys.readouterr().out
+
+
+def test_init_starts_from_a_classifier_of_other_classes():
+    shutil.rmtree(PETS / "dog")
+    assert main(["init", "pets", "-out", "new", "-from", "pets.cfg", "-weights", "random.weights"]) == 0
+    old, new = (
+        pydarknet.load_network(*files, device="reference").parameters()
+        for files in (("pets.cfg", "random.weights"), ("new.cfg", "new_start.weights"))
+    )
+    assert (old[0]["weights"] == new[0]["weights"]).all()
+    assert len(new[1]["biases"]) == 2
 
 
 def test_a_split_in_folders_is_kept():
@@ -58,7 +70,7 @@ def test_an_empty_class_is_named():
 
 def test_a_template_gets_the_classes_and_a_schedule_for_them():
     template = Architecture(BUNDLE / "darknet19.cfg")
-    write_new(classifier_job(PETS, "new", choices=Choices(width=64), template=template), "")
+    write_new(classifier_job(PETS, "new", overrides=Overrides(width=64), template=template), "")
     net = Architecture(Path("new.cfg"))
     assert (net.classes, net.settings.height, net.settings.max_batches, net.settings.burn_in) == (
         3,
