@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from onnx import ModelProto, TensorProto, helper
 
-from pydarknet.errors import CfgError, log
+from pydarknet.errors import CfgError
 from pydarknet.export.graph import Graph, Symbol
 from pydarknet.export.heads import decode
 from pydarknet.export.layers import Input, exporter_of
@@ -47,13 +47,8 @@ def to_onnx(parameters: Parameters, names: Sequence[str] = (), nms: Suppression 
         architecture.require("detector")
         graph.scope, rows = "nms", "detections"
         (boxes, (slots, _)), (scores, _) = outputs.values()
-        outputs = {"detections": (detections(boxes, scores, slots, nms), (COLUMNS,))}
-        if detection_heads(architecture.heads)[-1].nms_beta is not None:
-            log.warning(
-                "%s asks for NMS that weighs distance too, which ONNX lacks; the model will go by IoU alone, "
-                "and may suppress a few more boxes",
-                architecture.last_head.section.where("nms_kind"),
-            )
+        beta = detection_heads(architecture.heads)[-1].nms_beta
+        outputs = {"detections": (detections(boxes, scores, slots, nms, beta), (COLUMNS,))}
     for name, (value, _) in outputs.items():
         graph.publish(value, name)
     graph.prune(list(outputs))

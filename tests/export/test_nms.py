@@ -38,9 +38,16 @@ def load(**options):
 
 @pytest.mark.parametrize(
     ("flags", "thresh", "nms"),
-    [("-thresh .2 -nms", 0.2, 0.45), ("-nms 0 -thresh .3", 0.3, 0), ("-nms .1 -thresh 1", 1, 0.1)],
+    [
+        ("-thresh .2 -nms", 0.2, 0.45),
+        ("-nms .1 -thresh .1", 0.1, 0.1),
+        ("-nms 0 -thresh .3", 0.3, 0),
+        ("-nms .1 -thresh 1", 1, 0.1),
+    ],
 )
-def test_the_model_gives_what_detect_does(flags, thresh, nms):
+@pytest.mark.parametrize("kind", ["", "nms_kind=greedynms", "nms_kind=diounms\nbeta_nms=.3"])
+def test_the_model_gives_what_detect_does(flags, thresh, nms, kind):
+    Path("net.cfg").write_text(Path("net.cfg").read_text() + kind)
     assert main([*EXPORT, *flags.split()]) == 0
     net, pictures = load(), list(np.random.default_rng(1).integers(0, 256, (2, 64, 96, 3), np.uint8))
     images = np.concatenate([prepare(picture, net.settings, True).input for picture in pictures])
