@@ -14,7 +14,16 @@ from pydarknet.opencv import import_advice
 
 if TYPE_CHECKING:
     from pydarknet import loss
-    from pydarknet.api import Detection, Metrics, Model, Report, draw_detections, load_network, train
+    from pydarknet.api import (
+        Detection,
+        Metrics,
+        Model,
+        Prediction,
+        Report,
+        draw_detections,
+        load_network,
+        train,
+    )
 
 __all__ = [
     "CfgError",
@@ -24,6 +33,7 @@ __all__ = [
     "DeviceError",
     "Metrics",
     "Model",
+    "Prediction",
     "Report",
     "TrainingError",
     "WeightsError",

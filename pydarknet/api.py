@@ -15,6 +15,7 @@ from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 
+from pydarknet.classification.classify import Prediction, classify
 from pydarknet.detection.draw import draw_detections
 from pydarknet.detection.evaluate import evaluate, scan_validation
 from pydarknet.detection.find import Detection, forward_batches, objects_in
@@ -41,7 +42,16 @@ from pydarknet.training.run import open_run
 from pydarknet.training.step import Step, commit_step
 from pydarknet.training.validation import Validating
 
-__all__ = ["Detection", "Metrics", "Model", "Report", "draw_detections", "load_network", "train"]
+__all__ = [
+    "Detection",
+    "Metrics",
+    "Model",
+    "Prediction",
+    "Report",
+    "draw_detections",
+    "load_network",
+    "train",
+]
 
 BRIGHTEST = 2.0  # a caller's own augmentation may overshoot 1 a little
 
@@ -130,6 +140,24 @@ class Model(Network):
 
         return frames()
 
+    @overload
+    def classify(self, image: Source, top: int = 5, *, hier: float | None = None) -> list[Prediction]: ...
+
+    @overload
+    def classify(
+        self, image: list[Source], top: int = 5, *, hier: float | None = None
+    ) -> list[list[Prediction]]: ...
+
+    def classify(
+        self, image: Source | list[Source], top: int = 5, *, hier: float | None = None
+    ) -> list[Prediction] | list[list[Prediction]]:
+        """A classifier's `top` likeliest classes; for a list of images, a list of such lists."""
+        self.architecture.require("classifier")
+        self.require_trained()
+        if isinstance(image, list | tuple):
+            return classify(self, image, self.names, top, hier)
+        return classify(self, [image], self.names, top, hier)[0]
+
     def evaluate(
         self,
         data: StrPath,
@@ -168,7 +196,7 @@ class Model(Network):
 
     def require_trained(self) -> None:
         if self.untrained:
-            raise WeightsError(f"{self.untrained}: load trained weights, or train before detecting")
+            raise WeightsError(f"{self.untrained}: load trained weights, or train it first")
 
     def _finder(
         self,

@@ -120,6 +120,20 @@ def test_a_reversed_frame_is_not_copied_and_gives_the_same_input(net):
     assert view.image.tobytes() == copied.image.tobytes()
 
 
+def test_classify_takes_what_detect_does(net):
+    rare_nets.network("tree classifier", Path(), "reference").save_weights("classes.weights")
+    classifier = load("net.cfg", "classes.weights")
+    best = classifier.classify(FRAME, top=2)
+    assert best[0].probability >= best[1].probability > 0
+    assert [[one.name for one in top] for top in classifier.classify([Image.fromarray(FRAME)] * 2, 2)] == [
+        [one.name for one in best]
+    ] * 2
+    with pytest.raises(pydarknet.WeightsError, match="without weights"):
+        load("net.cfg", None).classify(FRAME)
+    with pytest.raises(pydarknet.CfgError, match="is a detector"):
+        net.classify(FRAME)
+
+
 def test_a_list_runs_in_batches(net, monkeypatch):
     images = [FRAME[: 20 + 5 * i] for i in range(6)]
     alone, sizes, forward = [net.detect(image, LOW) for image in images], [], net.forward
