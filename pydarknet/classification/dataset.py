@@ -55,6 +55,9 @@ def _read_classes(architecture: Architecture, data: DataFile, path: Path | None)
     if path is None:
         raise DataError(f"{data.path} does not name the classes; add a line such as labels = labels.txt")
     names, classes = read_names(path), architecture.classes
+    if len(names) > classes == data.classes:  # C's own ImageNet lists go on past their 1000 classes
+        log.info("%s has %d lines; as in C, the first %d are used", path, len(names), classes)
+        del names[classes:]
     if len(names) != classes or data.classes not in (None, classes):
         stated = f"{data.section.where('classes')} has classes={data.classes}, " if data.classes else ""
         raise DataError(

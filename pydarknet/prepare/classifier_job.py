@@ -142,6 +142,7 @@ def _small_cfg(images: list[Path], classes: int, overrides: Overrides) -> str:
     augments, crop = iterations * batch > AUGMENT_AFTER * len(images), max(width, height)
     net = f"""\
 [net]
+dialect=alexeyab
 batch={batch}
 subdivisions=1
 width={width}

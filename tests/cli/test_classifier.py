@@ -120,6 +120,12 @@ def test_a_wrong_label_list_is_named(cli, words, labels, expected):
     assert expected in only_error(cli(*words))
 
 
+def test_a_longer_list_is_cut_to_the_data_files_classes_as_for_imagenet1k(cli):
+    whole = cli(*VALID).out
+    Path("labels.txt").write_text("bird\ncat\ndog\npets\n0\n")
+    assert cli(*VALID).out == whole
+
+
 def test_an_ambiguous_path_stops_the_run(cli):
     shutil.copy("pets/cat/0.png", "pets/cat_and_dog.png")
     Path("list.txt").write_text(Path("list.txt").read_text() + "pets/cat_and_dog.png")
