@@ -20,6 +20,7 @@ from pydarknet.prepare.recipe import Overrides
 from pydarknet.prepare.split import hold_out, subset_named
 from pydarknet.prepare.transfer import transfer
 
+BACKUP = "backup"
 LARGEST_SIDE, SMALLEST_SIDE = 64, 8  # of the input
 BATCH, EPOCHS, FEWEST_ITERATIONS = 64, 4, 1000
 FIRST_FILTERS, MOST_FILTERS, LAST_MAP = 16, 256, 8  # pooling stops once the map is at most this wide
@@ -66,7 +67,11 @@ def classifier_job(
             files[f"{name}_{key}.txt"] = lines(map(str, images))
             options.append(f"{key} = {quoted(f'{name}_{key}.txt')}")
             log.info("%s: %s images of %d classes", key, f"{len(images):,}", len(train))
-    options += [f"labels = {quoted(str(labels.path))}", "backup = backup", f"top = {min(len(train) // 2, 5)}"]
+    options += [
+        f"labels = {quoted(str(labels.path))}",
+        f"backup = {BACKUP}",
+        f"top = {min(len(train) // 2, 5)}",
+    ]
     files[f"{name}.data"] = lines(options)
 
     images = [image for each in train.values() for image in each]
@@ -89,8 +94,11 @@ def start_weights(template: Architecture, weights: Path, cfg_text: str, seed: in
 
 
 def _folders_in(folder: Path) -> list[Path]:
-    hidden = (".", "__MACOSX")
-    return sorted(path for path in folder.iterdir() if path.is_dir() and not path.name.startswith(hidden))
+    """The backup folder has charts in it, and is no class."""
+    inner = (
+        path for path in folder.iterdir() if path.is_dir() and not path.name.startswith((".", "__MACOSX"))
+    )
+    return sorted(path for path in inner if path.resolve() != Path(BACKUP).resolve())
 
 
 def _roots(folder: Path) -> tuple[Path, Path | None]:

@@ -17,6 +17,7 @@ from pydarknet.network.network import Network
 from pydarknet.network.parameters import Parameters
 from pydarknet.training.checkpoints import Checkpoints
 from pydarknet.training.checks import check_cfg, check_iterations_remain, check_memory
+from pydarknet.training.classifier import ClassifierTask
 from pydarknet.training.detector import DetectorTask
 from pydarknet.training.history import History
 from pydarknet.training.ranks import ALONE, Ranks
@@ -25,6 +26,8 @@ from pydarknet.training.schedule import Sizes, training_sizes
 from pydarknet.training.state import WITHOUT_STATE, State, digest, find_state, read_state
 from pydarknet.training.task import Task
 from pydarknet.training.validation import Validating, Validator
+
+TASKS = {"detector": DetectorTask, "classifier": ClassifierTask}  # by the cfg, unless a command asks for one
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ def open_run(
     cfg: Path,
     weights: Path | None = None,
     *,
-    task_type: type[Task] = DetectorTask,
+    task_type: type[Task] | None = None,
     clear: bool = False,
     seed: int | None = None,
     dialect: str = "auto",
@@ -82,7 +85,7 @@ def open_run(
     architecture.announce_loss()
     check_cfg(architecture)
     ranks.subdivisions(architecture.settings)
-    task = task_type(architecture, data)
+    task = (task_type or TASKS[architecture.last_head.task])(architecture, data)
     seed = ranks.gather(_choose_seed(seed, state))[0]
     parameters = Parameters(architecture, seed)
     if weights:

@@ -62,6 +62,12 @@ def test_a_split_in_folders_is_kept():
     assert files["new_valid.txt"] == files["new_train.txt"].replace("train", "val")
 
 
+def test_an_earlier_runs_backup_folder_is_no_class(monkeypatch):
+    monkeypatch.chdir(PETS)
+    shutil.copytree("cat", "backup")
+    assert classifier_job(Path(), "new")["new.labels"].split() == ["bird", "cat", "dog"]
+
+
 def test_an_empty_class_is_named():
     (PETS / "fish").mkdir()
     with pytest.raises(DataError, match=r"have no images.*\n  pets.fish"):

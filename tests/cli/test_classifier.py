@@ -182,9 +182,13 @@ def test_classify_takes_paths_and_arrays():
     assert from_path == from_array == [("b", 1, pytest.approx(0.3431, abs=1e-4))]
 
 
-def test_other_commands_of_c_are_refused_by_name(cli):
-    assert "`classifier valid10` is a command of C darknet" in cli("classifier", "valid10").err
-    assert "`yolo demo` is a command of C darknet" in cli("yolo", "demo").err
+def test_the_librarys_train_takes_a_classifier():
+    reports = []
+    assert (
+        pydarknet.train(DATA, CFG, device="reference", validate=True, callback=reports.append).name
+        == "pets.weights"
+    )
+    assert 0 <= reports[-1].validation.top1 <= 1
 
 
 def test_yolo_trains_and_tests_with_no_data_file(cli):

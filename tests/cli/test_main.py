@@ -31,9 +31,9 @@ def test_no_command_lists_the_commands_and_fails(cli):
 @pytest.mark.parametrize(
     ("line", "name"),
     [
-        ("classifier train a.data a.cfg", "classifier"),
+        ("classifier valid10 a.data a.cfg", "classifier valid10"),
         ("-i 0 nightmare a.cfg", "nightmare"),
-        ("yolo test a.cfg", "yolo"),
+        ("yolo demo a.cfg", "yolo demo"),
         ("detector valid2 a.data a.cfg", "detector valid2"),
     ],
 )

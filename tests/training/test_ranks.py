@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pets
 import psutil
 import pytest
 from jobs import BACKUP, CFG, FINAL, NO_GPU, TRAIN, edit, make_job, wait_for
@@ -83,6 +84,18 @@ def test_two_ranks_give_the_weights_and_rolling_statistics_of_one(optimizer, lau
     assert output.count("2 processes share each batch") == output.count("Saving weights") == 1
     np.testing.assert_allclose(losses(output), expected, rtol=1e-5)
     np.testing.assert_allclose(read_weights(FINAL)[1], alone, rtol=1e-5, atol=1e-6)
+
+
+def test_two_ranks_train_a_classifier_as_one_does(launch):
+    pets.make_pets()
+    edit(pets.CFG, subdivisions=2, learning_rate=0.01)
+    words = "classifier", "train", pets.DATA, pets.CFG, "-device", "reference", "-seed", "1", "-topk"
+    assert main(words) == 0
+    alone = read_weights(Path("backup/pets.weights"))[1].copy()
+    shutil.rmtree("backup")
+    status, output = finish(launch(mpiexec.command(2, words)))
+    assert status == 0, output
+    np.testing.assert_allclose(read_weights(Path("backup/pets.weights"))[1], alone, rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="running kernels on the host needs g++")
