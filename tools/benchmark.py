@@ -4,7 +4,7 @@
     python tools/benchmark.py train yolov3.cfg@416 -peers eager compiled
     python tools/benchmark.py memory yolov3.cfg@416
 
-Before anything is timed, each peer's outputs must agree with ours. Run nothing else meanwhile.
+Before anything is timed, each float32 peer's outputs must agree with ours. Run nothing else meanwhile.
 """
 
 import argparse
@@ -24,15 +24,19 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from pydarknet.backends.cpu.machine import usable_cores
 from pydarknet.formats.files import find_file
 from pydarknet.network.architecture import Architecture
 from pydarknet.network.network import Network
+from pydarknet.resources import usable_cores
 from pydarknet.study.crosscheck.samples import lively_parameters, random_batches
 
 Work = Callable[[], Any]
 
-PEERS = {"infer": ["eager", "onnxruntime", "openvino"], "train": ["eager"], "memory": ["eager"]}
+PEERS = {
+    "infer": ["onnxruntime", "openvino", "ncnn", "mnn", "openvino-int8"],
+    "train": ["eager"],
+    "memory": ["eager"],
+}
 AGREEMENT = 1e-4  # relative L2, at the heads
 
 
@@ -70,9 +74,9 @@ class Case:
 
     def check(self, peer: str, logits: Any) -> None:
         """Against our inference, on the first image."""
-        heads = self.network().loss(self.images[:1], [[]], training=False)
+        heads = self.network().loss(self.images[:1], self.truths[:1], training=False)
         for head, theirs in zip(heads, logits, strict=True):
-            error = np.linalg.norm(np.asarray(theirs)[:1] - head.logits) / np.linalg.norm(head.logits)
+            error = np.linalg.norm(np.ravel(theirs[:1]) - head.logits.ravel()) / np.linalg.norm(head.logits)
             if not error < AGREEMENT:
                 raise SystemExit(f"{self.title}: {peer} differs from pydarknet by {error:.1e}")
 
@@ -107,10 +111,9 @@ class Case:
         path = self.folder / "net.onnx"
         if not path.exists():
             runtimes.export(pytorch.Darknet(self.parameters), self.images, path)
-        work = {"onnxruntime": runtimes.onnx_runtime, "openvino": runtimes.open_vino}[name](
-            path, self.images, self.threads
-        )
-        self.check(name, work())
+        work = runtimes.RUNTIMES[name](path, self.images, self.threads)
+        if not name.endswith("int8"):
+            self.check(name, work())
         yield name, work
 
 
@@ -159,7 +162,7 @@ def main() -> None:
     )
     parser.add_argument("work", choices=PEERS)
     parser.add_argument("cases", nargs="+", metavar="CFG[@SIZE]")
-    parser.add_argument("-peers", nargs="*", choices=[*PEERS["infer"], "compiled", "darknet"])
+    parser.add_argument("-peers", nargs="*", choices=[*PEERS["infer"], "eager", "compiled", "darknet"])
     parser.add_argument("-images", type=int, help="in a pass (default: 1 to infer, 4 to train)")
     parser.add_argument("-subdivisions", type=int, default=1, help="passes for each update (default: 1)")
     parser.add_argument("-threads", type=int, default=usable_cores())

@@ -3,15 +3,18 @@
 import copy
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
 
 from pydarknet.activations import Activation
+from pydarknet.layers.avgpool import Avgpool
 from pydarknet.layers.base import IMAGE, Layer
+from pydarknet.layers.connected import Connected
 from pydarknet.layers.convolutional import Convolutional
+from pydarknet.layers.crop import Crop
 from pydarknet.layers.head import Head
+from pydarknet.layers.shortcut import Shortcut
 from pydarknet.network.parameters import Parameters
 
 ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {
@@ -30,12 +33,7 @@ class Darknet(nn.Module):
     def __init__(self, parameters: Parameters) -> None:
         super().__init__()
         self.layers = parameters.architecture.layers
-        self.blocks = nn.ModuleList(
-            _convolution(layer, parameters[layer.index])
-            if isinstance(layer, Convolutional)
-            else nn.Identity()
-            for layer in self.layers
-        )
+        self.blocks = nn.ModuleList(_block(layer, parameters) for layer in self.layers)
         self.last_reader = {source: layer.index for layer in self.layers for source in layer.inputs}
 
     def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -44,7 +42,7 @@ class Darknet(nn.Module):
             outputs[layer.index] = block(
                 self._weightless(layer, [outputs[source] for source in layer.inputs])
             )
-            if isinstance(layer, Head):
+            if isinstance(layer, Head) and layer.name != "cost":
                 heads.append(outputs[layer.index])
             for source in layer.inputs:
                 if self.last_reader[source] == layer.index:
@@ -54,7 +52,13 @@ class Darknet(nn.Module):
     def _weightless(self, layer: Layer, inputs: list[torch.Tensor]) -> torch.Tensor:
         x = inputs[0]
         if layer.name == "res":
-            return x + inputs[1]
+            return _sum(x, inputs[1])
+        if isinstance(layer, Connected):
+            return x.flatten(1)
+        if isinstance(layer, Crop):
+            return x[..., layer.middle[0], layer.middle[1]] * layer.options.scale + layer.options.offset
+        if isinstance(layer, Avgpool):
+            return functional.adaptive_avg_pool2d(x, 1)
         if layer.name == "route":
             if getattr(layer, "groups", 1) > 1:
                 inputs = [source.chunk(layer.groups, 1)[layer.group_id] for source in inputs]
@@ -79,17 +83,37 @@ class Darknet(nn.Module):
         return model
 
 
-def _convolution(layer: Convolutional, values: dict[str, np.ndarray]) -> nn.Sequential:
-    conv, window = layer.conv, layer.conv.window
+def _sum(x: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+    """As in the original's ResNets, the source may be a larger map, or have fewer channels."""
+    if x.shape == source.shape:
+        return x + source
+    step, channels = source.shape[2] // x.shape[2], int(min(x.shape[1], source.shape[1]))
+    if step > 1:
+        source = functional.max_pool2d(source, 1, int(step))
+    if channels == x.shape[1]:
+        return x + source[:, :channels]
+    return torch.cat([x[:, :channels] + source, x[:, channels:]], 1)
+
+
+def _block(layer: Layer, parameters: Parameters) -> nn.Module:
+    if isinstance(layer, Shortcut):
+        return ACTIVATIONS[layer.activation]()
+    if not isinstance(layer, (Convolutional, Connected)):
+        return nn.Identity()
+    conv, window, values = layer.conv, layer.conv.window, parameters[layer.index]
     shape = conv.channels, conv.filters, window.size, (window.stride_y, window.stride_x), window.pad_before
-    product = nn.Conv2d(*shape, window.dilation, conv.groups, bias=not layer.batch_normalize)
+    product = (
+        nn.Linear(conv.channels, conv.filters)
+        if isinstance(layer, Connected)
+        else nn.Conv2d(*shape, window.dilation, conv.groups, bias=not layer.batch_normalize)
+    )
     norm = nn.BatchNorm2d(conv.filters, layer.norm.inside, 0.01) if layer.batch_normalize else nn.Identity()
     places = {"weights": product.weight, "biases": product.bias}
     if layer.batch_normalize:
         places |= {"biases": norm.bias, "scales": norm.weight}
         places |= {"rolling_mean": norm.running_mean, "rolling_variance": norm.running_var}
     for name, place in places.items():
-        place.data.copy_(torch.from_numpy(values[name]))
+        place.data.copy_(torch.from_numpy(values[name]).reshape(place.shape))
     return nn.Sequential(product, norm, ACTIVATIONS[layer.activation]())
 
 
