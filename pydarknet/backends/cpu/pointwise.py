@@ -61,6 +61,12 @@ def transpose(x: np.ndarray, out: np.ndarray) -> Launch:
 def _transpose(task: int, x: Map, out: Map, channels: int, x_step: int, out_step: int) -> None:
     """One line."""
     n, y = task // out.h, task % out.h
+    if (channels, out.pixel, out_step, x.pixel) == (3, 3, 1, 1):  # a picture: fixed strides become shuffles
+        source, target = pixel_at(x, n, y, 0), pixel_at(out, n, y, 0)
+        for column in range(out.w):
+            r, g, b = source[column], source[x_step + column], source[2 * x_step + column]
+            target[3 * column], target[3 * column + 1], target[3 * column + 2] = r, g, b
+        return
     for c in range(channels):
         source, target = pixel_at(x, n, y, 0) + c * x_step, pixel_at(out, n, y, 0) + c * out_step
         for column in range(out.w):
