@@ -26,6 +26,7 @@ def explaining(function: Callable[..., Any]) -> Iterator[None]:
         places = ((Path(found[1] or found[3]), int(found[2] or found[4])) for found in PLACE.finditer(text))
         own = (Path(function.__code__.co_filename), function.__code__.co_firstlineno)
         path, line = next((place for place in places if place[0].resolve().parent == folder), own)
+        linecache.checkcache(str(path))  # it may have been edited since the last error
         if unknown := re.search(r"name '(\w+)' is not defined", text):  # Numba gives only the caller's place
             lines = enumerate(linecache.getlines(str(path)), 1)
             line = next((at for at, code in lines if re.search(rf"^[^#]*\b{unknown[1]}\b", code)), line)
