@@ -24,8 +24,11 @@ from typing import Annotated, Any, TypeVar, get_args, get_type_hints
 import numba
 import numpy as np
 from numba.core import caching, ccallback, cgutils, compiler, serialize
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic, overload, register_jitable
 from numba.misc.appdirs import user_cache_dir
+
+from pydarknet.link_only import LinkOnly
 
 __source__ = Path(__file__).read_bytes()  # for `_Digest`, which cannot see the overloads below
 
@@ -36,6 +39,7 @@ Ints = Annotated[Any, "int32"]
 
 # Of the fast-math flags, only fused multiply-add: sums keep their order, and NaN stays NaN.
 OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
+_CALLEE = {**OPTIONS, "_nrt": False, "no_cfunc_wrapper": True, "pipeline_class": LinkOnly}
 
 # A loop whose iterations are independent, except for `+=` on a number. A GPU runs them in parallel.
 prange = range
@@ -44,22 +48,22 @@ float32: Any = np.float32
 
 def scalar(function: F) -> F:
     """Let compiled code call `function`, and leave it plain for Python."""
-    return register_jitable(forceinline=True, _nrt=False, **OPTIONS)(function)
+    return register_jitable(forceinline=True, **_CALLEE)(function)
 
 
 def scalar_out_of_line(function: F) -> F:
     """As `scalar`, for a long function that should not be copied into its callers."""
-    return register_jitable(_nrt=False, **OPTIONS)(function)
+    return register_jitable(**_CALLEE)(function)
 
 
 def compiled(function: F) -> F:
     """Compile `function` for calls from Python: on first use, cached on disk, free of the GIL."""
-    dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
+    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)
     dispatcher._cache = _DiskCache(function)
     return dispatcher
 
 
-def compile_for_c(function: Callable[..., None], signature: Any, *dependencies: Any) -> Any:
+def compile_for_c(function: Callable[..., Any], signature: Any, *dependencies: Any) -> Any:
     """Compile `function` now, as a C function. `dependencies` are other values that affect its code."""
     options = {**OPTIONS, "_nrt": False}
     native = ccallback.CFunc(function, (signature.args, signature.return_type), {}, options)
@@ -85,9 +89,9 @@ class _DiskCache(caching.NullCache):
         self._function, self._dependencies = function, dependencies
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        rtsys.initialize(context)  # compiled code calls Numba's runtime, but needs no more of Numba
         name = self._file_name(signature, context.codegen())
-        for folder in _cache_folders() if name else ():
+        for folder in cache_folders() if name else ():
             with suppress(Exception):
                 parts = pickle.loads(gzip.decompress((folder / name).read_bytes()))
                 with suppress(OSError):
@@ -101,7 +105,7 @@ class _DiskCache(caching.NullCache):
         if not name or result.library.has_dynamic_globals:  # such code holds addresses in this process
             return
         content = gzip.compress(serialize.dumps(result._reduce()), compresslevel=1)
-        for folder in _cache_folders():
+        for folder in cache_folders():
             with suppress(OSError):
                 folder.mkdir(parents=True, exist_ok=True)
                 for old in sorted(folder.glob("*.jit"), key=lambda path: -path.stat().st_mtime)[
@@ -122,7 +126,7 @@ class _DiskCache(caching.NullCache):
         return "" if digest.changed_in_memory else f"{self._function.__qualname__}.jit"
 
 
-def _cache_folders() -> list[Path]:
+def cache_folders() -> list[Path]:
     """All are read, and the first that can be written is."""
     if numba.config.CACHE_DIR:
         return [Path(numba.config.CACHE_DIR, "pydarknet")]

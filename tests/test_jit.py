@@ -140,7 +140,7 @@ def test_a_folder_that_cannot_be_made_only_costs_the_compilation(folder):
 
 def test_a_read_only_install_uses_the_next_folder(folder, tmp_path, monkeypatch):
     folder.write_text("a file in the folder's place")
-    monkeypatch.setattr(jit, "_cache_folders", lambda: [folder, tmp_path / "home"])
+    monkeypatch.setattr(jit, "cache_folders", lambda: [folder, tmp_path / "home"])
     assert [run(load()), run(load())] == [(106, False), (106, True)]
 
 

@@ -86,7 +86,7 @@ def _caches() -> dict[str, str]:
     from pydarknet import jit
     from pydarknet.backends.cuda import cache
 
-    places = [("code for the CPU", folder, "*.jit") for folder in jit._cache_folders()]
+    places = [("code for the CPU", folder, "*.jit") for folder in jit.cache_folders()]
     places += [("GPU self-checks", cache.folder() / "self-checks", "*")]
     places += [("cuDNN's engines", cache.folder() / "engines", "*")]
     return {str(folder): f"{what}: {len(list(folder.glob(files)))} files" for what, folder, files in places}

@@ -54,12 +54,14 @@ def main(name):
 
     from pydarknet.backends.cpu.kernel import Kernel
     from pydarknet.backends.cpu.program import _work
+    from pydarknet.backends.cpu.tile import _variants
 
     modules = [module for key, module in sys.modules.items() if key.startswith("pydarknet.backends.cpu.")]
     kernels = {value for module in modules for value in vars(module).values() if isinstance(value, Kernel)}
-    for kernel in kernels:
-        count = len(re.findall(fused, assemble(kernel.native.inspect_llvm(), processor, cpu)))
-        print(f"assembled {kernel.function.__module__}.{kernel.function.__name__} {count}")
+    natives = {f"{each.function.__module__}.{each.function.__name__}": each.native for each in kernels}
+    for name, native in (natives | {"pydarknet.backends.cpu.tile": _variants()}).items():
+        count = len(re.findall(fused, assemble(native.inspect_llvm(), processor, cpu)))
+        print(f"assembled {name} {count}")
     bare = numba.njit(_work.signatures, _nrt=False)(_work.py_func)  # Numba's own runtime is already x86 code
     assemble(bare.inspect_llvm(bare.signatures[0]), processor, cpu)
     return 0

@@ -18,5 +18,5 @@ def test_the_engine_is_right_in_the_targets_shapes_and_assembles_for_it(target, 
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
     fused = dict(re.findall(r"assembled pydarknet.backends.cpu.(\S+) (\d+)", result.stdout))
-    assert int(fused["direct._convolve"]) >= 6 * 4
+    assert int(fused["tile"]) >= 6 * 4
     assert int(fused["winograd.backward._gradient"]) >= 6 * 4

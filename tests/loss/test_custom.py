@@ -102,3 +102,9 @@ def test_a_cfg_cannot_name_a_loss_file():
     with pytest.raises(DarknetError, match=r"loss=mine\.py is not supported"):
         corner_delta(file=None, loss="mine.py")
     assert not Path("ran").exists()
+
+
+def test_print_works_in_compiled_code(capfd):
+    copy(yolo, OBJECTNESS, f'print("target", target, 1.5)\n    {OBJECTNESS}')
+    corner_delta()
+    assert "target 1" in capfd.readouterr().out

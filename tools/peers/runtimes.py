@@ -66,7 +66,7 @@ def ncnn_net(path: Path, images: np.ndarray, threads: int) -> Predictor:
             extractor.input("in0", ncnn.Mat(image))
             return [np.asarray(extractor.extract(name)[1])[None] for name in names]
 
-    return lambda: [predict_one(image) for image in images][0]
+    return lambda: [predict_one(image) for image in images[::-1]][-1]  # the first image's outputs
 
 
 def mnn_net(path: Path, images: np.ndarray, threads: int) -> Predictor:

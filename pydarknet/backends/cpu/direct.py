@@ -151,20 +151,17 @@ def convolve(
     strides = (0, x.strides[2] // 4) if in_place else (blocks.row, blocks.pixel)
     rows, taps = _padded_tile_offsets(blocks, phase, *strides)
     places = _pixel_offsets(blocks, out.strides[1] // 4, out.strides[2] // 4)
-    tables = OffsetTables(rows, offsets(taps[:, None] + np.arange(layout.inputs)), places, layout.depthwise)
+    tables = OffsetTables.of(rows, taps[:, None] + np.arange(layout.inputs), places, layout.depthwise)
     panels = min(ceil_div(TASK, len(rows) * max(depth, 1) * NR), layout.panels)
     if filters.size <= min(L2 // 8, x.size):
         panels = layout.panels
     tasks = len(out) * blocks.down * blocks.across * ceil_div(layout.panels, panels)
     arguments = x, blocks, tables, depth, filters, filters.strides[0] // 4, panels
-    start_from = None
-    is_plain_sum = (
-        epilogue.biases is None and epilogue.slope == 1 and epilogue.activation == Activation.LINEAR
-    )
-    if is_plain_sum and residual is not None and residual.strides == out.strides:
-        start_from, residual = residual, None
+    addend = None  # a residual that is added in registers
+    if epilogue.activation == Activation.LINEAR and residual is not None and residual.strides == out.strides:
+        addend, residual = residual, None
     epilogue = epilogue._replace(residual=residual, out=out)
-    return _convolve(tasks, *arguments, epilogue, start_from, scratch=NR + _padded_tile_size(blocks))
+    return _convolve(tasks, *arguments, epilogue, addend, scratch=NR + _padded_tile_size(blocks))
 
 
 @kernel
@@ -178,7 +175,7 @@ def _convolve(
     panel_step: int,
     panels: int,
     epilogue: Epilogue,
-    start_from: Map,
+    addend: Map,
 ) -> None:
     """Some panels of one block."""
     parts = (epilogue.out.c - 1) // (panels * NR) + 1
@@ -190,16 +187,17 @@ def _convolve(
         _copy_padded_tile(x, 0, x.c, blocks, block, padded)
 
     out, end = pixel_at(epilogue.out, block.n, block.y, block.x), min(first + panels * NR, epilogue.out.c)
-    pixels = block.lines * block.columns
+    added, pixels = pixel_at(addend, block.n, block.y, block.x), block.lines * block.columns
     for start in range(0, pixels, STRIP):
-        strip = OffsetTables(tables.rows + start, tables.steps, tables.places + start, tables.lanewise, NR)
+        strip = OffsetTables(
+            tables.rows + start, tables.steps, tables.places + start, tables.lanewise, NR, tables.variants
+        )
         for column in range(first, end, NR):
             width, panel = min(NR, end - column), filters + column // NR * panel_step
             for j in range(0, NR, LANES):
                 store(biases + j, bias_at(epilogue, column + j, width - j))
-            sums, source = Sums(biases, 0, out + column, epilogue.slope), padded + column * tables.lanewise
-            if is_given(start_from.data):
-                sums = Sums(pixel_at(start_from, block.n, block.y, block.x) + column, 1, out + column, 1.0)
+            sums = Sums(out + column, biases, True, epilogue.slope, added + column, is_given(addend.data))
+            source = padded + column * tables.lanewise
             multiply(sums, source, strip, panel, min(STRIP, pixels - start), width, depth)
     if needs_extra_pass(epilogue):
         for y in range(block.y, block.y + block.lines):
@@ -234,7 +232,7 @@ def gradient(
     channel = np.arange(partition.channels).reshape(-1, 1, math.gcd(LINE, partition.channels, layout.inputs))
     rows, places = channel + taps[:, None], (channel * layout.taps + np.arange(layout.taps)[:, None]) * NR
     b_step = delta_step if _is_narrow(delta_step) else NR
-    tables = OffsetTables(offsets(rows), steps, offsets(places), layout.depthwise, b_step)
+    tables = OffsetTables.of(rows, steps, places, layout.depthwise, b_step)
     arguments = x, delta, blocks, tables, layout.taps, partition, out, out.strides[0] // 4
     return _gradient(partition.tasks, *arguments, scratch=len(steps) * NR + _padded_tile_size(blocks))
 

@@ -1,18 +1,19 @@
 """The one inner loop behind every convolution and its gradients: a product of two matrices.
 
-    sum = start[places[r] + j] + Σₖ a[rows[r] + steps[k]] · b[k, j]      r < height, j < width, k < depth
-    out[places[r] + j] = max(sum, slope · sum)
+    sum = biases[j] + Σₖ a[rows[r] + steps[k]] · b[k, j]      r < height, j < width, k < depth
+    out[places[r] + j] = max(sum, slope · sum) + addend[places[r] + j]
 
     a     anywhere. Tables of offsets address it, so it may be a matrix, its transpose, or the
           windows of an image, and is never packed.
     b     (depth, NR), with rows `b_step` apart: NR in a packed panel
 
 A `lanewise` product, for depthwise convolution, reads a[... + j] for column j rather than one value
-for all columns. It may read, and ignore, up to NR values past the last column of a, b and start.
+for all columns. It may read, and ignore, up to NR values past the last column of a, b, biases and addend.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -21,11 +22,15 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from pydarknet.backends.cpu import vector
+from pydarknet.backends.cpu.kernel import offsets
 from pydarknet.backends.cpu.machine import LANES, MR, NR, NV
-from pydarknet.backends.cpu.vector import VECTOR, broadcast, call, read, write, write_some
-from pydarknet.jit import Floats, Ints, scalar
+from pydarknet.backends.cpu.vector import I1, I32, VECTOR, broadcast, call, read, write, write_some
+from pydarknet.jit import Floats, Ints, compile_for_c, scalar
 
-I64 = ir.IntType(64)
+I64, FLOATS, INTS = ir.IntType(64), ir.FloatType().as_pointer(), I32.as_pointer()
+OPERANDS = I64, FLOATS, INTS, INTS, INTS, FLOATS, I64, I64, I64
+VARIANT = ir.FunctionType(ir.VoidType(), [*OPERANDS, FLOATS, FLOATS, I1, ir.DoubleType(), FLOATS, I1])
 
 
 class OffsetTables(NamedTuple):
@@ -35,14 +40,21 @@ class OffsetTables(NamedTuple):
     steps: Ints
     places: Ints
     lanewise: int
-    b_step: int = NR
+    b_step: int
+    variants: int  # the address of the table of register tiles
+
+    @classmethod
+    def of(cls, rows: Any, steps: Any, places: Any, lanewise: int = 0, b_step: int = NR) -> "OffsetTables":
+        return cls(offsets(rows), offsets(steps), offsets(places), lanewise, b_step, _variants().ctypes())
 
 
 class Sums(NamedTuple):
-    start: Floats
-    start_step: int  # 1 if it lies as `out` does; 0 to repeat one row, such as biases; -1 to start from zero
     out: Floats
+    biases: Floats
+    has_biases: bool
     slope: float  # 1 changes nothing
+    addend: Floats
+    has_addend: bool
 
 
 @scalar
@@ -50,7 +62,7 @@ def multiply_packed(
     c: Floats, a: Floats, tables: OffsetTables, b: Floats, height: int, width: int, depth: int, add: bool
 ) -> None:
     """Overwrite c, which is (height, NR), or `add` to it. Whole vectors are written."""
-    multiply(Sums(c, 1 if add else -1, c, 1.0), a, tables, b, height, (width + LANES - 1) & -LANES, depth)
+    multiply(Sums(c, c, False, 1.0, c, add), a, tables, b, height, (width + LANES - 1) & -LANES, depth)
 
 
 @scalar
@@ -65,38 +77,54 @@ def multiply(
         rows = MR if left >= 2 * MR - 1 else left if left <= MR else left // 2
         tiles = max((left + 1) // MR - 1, 1) if left % MR else left // MR
         variant = (tables.lanewise * NV + vectors - 1) * MR + rows - 1
-        offsets = tables.rows + r, tables.steps, tables.places + r
-        start, tail = sums.start, width - (vectors - 1) * LANES
-        _register_tiles(
-            variant,
-            (tiles, a, *offsets, b, tables.b_step, depth, start, sums.start_step, sums.out, tail, sums.slope),
-        )
+        where = tables.rows + r, tables.steps, tables.places + r
+        tail = width - (vectors - 1) * LANES
+        _call_variant(tables.variants, variant, (tiles, a, *where, b, tables.b_step, depth, tail), sums)
         r += tiles * rows
 
 
 @intrinsic
-def _register_tiles(typing: Any, variant: Any, operands: Any) -> Any:
+def _call_variant(typing: Any, table: Any, variant: Any, operands: Any, sums: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        functions = builder.inttoptr(values[0], VARIANT.as_pointer().as_pointer())
+        arguments = [value for group in values[2:] for value in cgutils.unpack_tuple(builder, group)]
+        builder.call(builder.load(builder.gep(functions, [values[1]])), arguments)
+
+    return types.void(types.int64, types.int64, operands, sums), emit
+
+
+@cache
+def _variants() -> Any:
+    """Compiled once for all kernels. Calling it gives the table's address."""
+    return compile_for_c(_table_of_variants, types.int64(), vector.__source__)
+
+
+def _table_of_variants() -> int:
+    return _emit_variants()
+
+
+@intrinsic
+def _emit_variants(typing: Any) -> Any:
     """Each variant is a function of its own, with all the registers to itself."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        arguments = cgutils.unpack_tuple(builder, values[1])
-        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         functions = []
         for shape in product((0, 1), range(1, NV + 1), range(1, MR + 1)):
-            function = cgutils.get_or_insert_function(builder.module, kind, "tiles_{}_{}_{}".format(*shape))
-            if function.is_declaration:
-                function.linkage = "internal"
-                _emit_tiles(ir.IRBuilder(function.append_basic_block()), *shape, *function.args)
+            function = ir.Function(builder.module, VARIANT, "tiles_{}_{}_{}".format(*shape))
+            function.linkage = "internal"
+            _emit_tiles(ir.IRBuilder(function.append_basic_block()), *shape, *function.args)
             functions.append(function)
-        table = cgutils.global_constant(builder, "tiles", ir.Constant.literal_array(functions))
-        builder.call(builder.load(builder.gep(table, [I64(0), values[0]])), arguments)
+        return builder.ptrtoint(
+            cgutils.global_constant(builder, "tiles", ir.Constant.literal_array(functions)), I64
+        )
 
-    return types.void(types.int64, operands), emit
+    return types.int64(), emit
 
 
 def _emit_tiles(builder: Any, lanewise: int, vectors: int, height: int, *operands: Any) -> None:
     """For each tile, height × vectors sums stay in registers for the whole depth."""
-    tiles, a, rows, steps, places, b, b_step, depth, start, start_step, out, tail, slope = operands
+    tiles, a, rows, steps, places, b, b_step, depth, tail = operands[:9]
+    out, biases, has_biases, slope, addend, has_addend = operands[9:]
     cells = {key: cgutils.alloca_once(builder, VECTOR) for key in product(range(height), range(vectors))}
 
     def at(pointer: Any, offset: Any) -> Any:
@@ -109,15 +137,9 @@ def _emit_tiles(builder: Any, lanewise: int, vectors: int, height: int, *operand
         numbers = [builder.add(builder.mul(tile, I64(height)), I64(r)) for r in range(height)]
         for cell in cells.values():
             builder.store(VECTOR(None), cell)
-        with builder.if_then(builder.icmp_signed(">=", start_step, I64(0))):
-            for (r, v), cell in cells.items():
-                builder.store(
-                    read(
-                        builder,
-                        at(at(start, builder.mul(look_up(places, numbers[r]), start_step)), v * LANES),
-                    ),
-                    cell,
-                )
+        with builder.if_then(has_biases):
+            for (_, v), cell in cells.items():
+                builder.store(read(builder, at(biases, v * LANES)), cell)
 
         sources = [at(a, look_up(rows, number)) for number in numbers]
         with _loop(builder, depth) as k:
@@ -142,7 +164,13 @@ def _emit_tiles(builder: Any, lanewise: int, vectors: int, height: int, *operand
                 scaled = builder.fmul(total, slopes)
                 builder.store(builder.select(builder.fcmp_ordered(">", scaled, total), scaled, total), cell)
 
-        targets = [at(out, look_up(places, number)) for number in numbers]
+        starts = [look_up(places, number) for number in numbers]
+        with builder.if_then(has_addend):
+            for (r, v), cell in cells.items():
+                term = read(builder, at(at(addend, starts[r]), v * LANES))
+                builder.store(builder.fadd(builder.load(cell), term), cell)
+
+        targets = [at(out, start) for start in starts]
         writes = {
             key: (at(targets[key[0]], key[1] * LANES), builder.load(cell)) for key, cell in cells.items()
         }

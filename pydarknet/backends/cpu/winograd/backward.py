@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pydarknet.backends.cpu.filters import Partition, part_of
-from pydarknet.backends.cpu.kernel import Launch, Map, Task, kernel, offsets, pixel_at
+from pydarknet.backends.cpu.kernel import Launch, Map, Task, kernel, pixel_at
 from pydarknet.backends.cpu.machine import LANES, LINE, NR
 from pydarknet.backends.cpu.tile import OffsetTables, multiply_packed
 from pydarknet.backends.cpu.vector import load, prefetch
@@ -23,11 +23,8 @@ def gradient(
     tiles = tiling.cut(
         delta, pad_before, tiling.CHUNK // 2, 3 * tiling.MOST_TILES // 4, partition.copies if plenty else 1
     )
-    tables = OffsetTables(
-        offsets(np.arange(tiles.chunk)),
-        offsets(np.arange(tiles.most) * tiles.chunk),
-        offsets(np.arange(tiles.chunk) * NR),
-        False,
+    tables = OffsetTables.of(
+        np.arange(tiles.chunk), np.arange(tiles.most) * tiles.chunk, np.arange(tiles.chunk) * NR
     )
     arguments = x, delta, tiles, tables, partition, out, out.strides[0] // 4
     return _gradient(partition.tasks, *arguments, scratch=tiling.scratch_size(tiles, partition.channels))

@@ -7,7 +7,7 @@ import numpy as np
 from pydarknet.activations import Activation
 from pydarknet.backends.cpu.epilogue import Epilogue, apply_epilogue, bias_at, rectify
 from pydarknet.backends.cpu.filters import Layout
-from pydarknet.backends.cpu.kernel import Launch, Map, Task, ceil_div, kernel, offsets, pixel_at
+from pydarknet.backends.cpu.kernel import Launch, Map, Task, ceil_div, kernel, pixel_at
 from pydarknet.backends.cpu.machine import L2, LANES, LINE, MR, NR
 from pydarknet.backends.cpu.tile import OffsetTables, multiply_packed
 from pydarknet.backends.cpu.vector import load, load_some, prefetch, splat, store, store_some
@@ -27,11 +27,8 @@ def convolve(
     for_each_thread = epilogue.out[..., 0].size // 16 * layout.panels // (2 * threads)
     chunk = min(tiling.CHUNK, ceil_div(layout.inputs, LINE) * LINE)
     tiles = tiling.cut(epilogue.out, pad_before, chunk, min(most, max(for_each_thread, 3 * MR)))
-    tables = OffsetTables(
-        offsets(np.arange(tiles.most) * tiles.chunk),
-        offsets(np.arange(tiles.chunk)),
-        offsets(np.arange(tiles.most) * NR),
-        False,
+    tables = OffsetTables.of(
+        np.arange(tiles.most) * tiles.chunk, np.arange(tiles.chunk), np.arange(tiles.most) * NR
     )
     return _convolve(
         tiles.blocks * layout.panels,
