@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +9,13 @@ from pydarknet.cli import main
 from pydarknet.network.architecture import Architecture
 from pydarknet.network.parameters import Parameters
 from pydarknet.prepare import timing
+
+
+class Printed(str):
+    """`"a/b" in printed` also finds a path that has Windows' separator."""
+
+    def __contains__(self, part):
+        return part.replace(os.sep, "/") in self.replace(os.sep, "/")
 
 
 class Result(NamedTuple):
@@ -23,7 +31,7 @@ def cli(capsys):
     def run(*words):
         capsys.readouterr()
         status = main([str(word) for word in words])
-        return Result(status, *capsys.readouterr())
+        return Result(status, *map(Printed, capsys.readouterr()))
 
     return run
 
