@@ -19,7 +19,7 @@ BCCD = Path(__file__).resolve().parents[3] / "shared" / "data" / "bccd"
 
 def test_detector_test_prints_the_lines_of_c_and_draws(trained, cli):
     lines = cli("detector", "test", DATA, CFG, FINAL, IMAGE, "-thresh", 0.01).out.splitlines()
-    assert re.fullmatch(rf"{IMAGE}: Predicted in [\d.]+ seconds\.", lines[0])
+    assert re.fullmatch(rf"{re.escape(str(Path(IMAGE)))}: Predicted in [\d.]+ seconds\.", lines[0])
     assert lines[1:]
     assert all(re.fullmatch(r"(circle|square|triangle): \d+%", line) for line in lines[1:])
     assert read_image("predictions.jpg").shape == read_image(IMAGE).shape
@@ -62,7 +62,7 @@ def test_map_counts_the_boxes_of_an_unreadable_image_as_missed(trained, cli):
     Path(IMAGE).write_text("not a picture")
     result = cli("detector", "map", DATA, CFG, FINAL, "-thresh", 1)
     assert f"TP = 0, FP = 0, FN = {boxes}," in result.out
-    assert result.err.count(IMAGE) == 1
+    assert result.err.count(str(Path(IMAGE))) == 1
 
 
 def bccd_map(cli, *flags):

@@ -63,7 +63,10 @@ def test_the_json_is_valid_for_any_name_and_agrees_with_ext_output(test, monkeyp
     monkeypatch.setattr("sys.stdin", io.StringIO(f"say 'é'.jpg\nmissing.jpg\n{IMAGE}\n"))
     out = test("-out", "x.json", "-ext_output").out
     entries = json.loads(Path("x.json").read_text())
-    assert [(entry["frame_id"], entry["filename"]) for entry in entries] == [(1, "say 'é'.jpg"), (2, IMAGE)]
+    assert [(entry["frame_id"], entry["filename"]) for entry in entries] == [
+        (1, "say 'é'.jpg"),
+        (2, str(Path(IMAGE))),
+    ]
     best = entries[0]["objects"][0]
     x, y, w, h = (192 * value for value in best["relative_coordinates"].values())
     box = f"(left_x: {x - w / 2:4.0f}   top_y: {y - h / 2:4.0f}   width: {w:4.0f}   height: {h:4.0f})"

@@ -27,7 +27,7 @@ def test_a_head_trains_detects_is_measured_and_is_explained(job, cli, name):
     Path(CFG).write_text(text)
     edit(max_batches=60, steps=60, learning_rate=0.01)
     trained = cli(*TRAIN, "-seed", 1)
-    losses = [float(loss) for loss in re.findall(r"(?m)^\d+: (\S+),", trained.out)]
+    losses = [float(loss) for loss in re.findall(r"(?m)^ ?\d+: (\S+),", trained.out)]
     assert sum(losses[-10:]) < sum(losses[:10])
 
     image = read_list(read_data(DATA).valid)[0]

@@ -283,4 +283,4 @@ def test_the_commands_that_init_prints_run(run, monkeypatch, cli):
         "init", "../job/images", "-from", f"../{CFG}", "-out", "it's", "-max_batches", 2, "-batch", 2
     ).out
     commands = [words_of(line)[1:] for line in out.splitlines() if line.startswith("  ")]
-    assert [cli(*words).status for words in commands[1:]] == [0, 0]
+    assert [cli(*words).status for words in commands] == [0]

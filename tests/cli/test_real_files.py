@@ -37,9 +37,9 @@ def first_labels():
 
 def rewrite(paths, pattern, replacement):
     for path in map(Path, paths):
-        text, count = re.subn(pattern, replacement, path.read_text(), flags=re.MULTILINE)
+        text, count = re.subn(pattern, replacement, path.read_text("utf-8"), flags=re.MULTILINE)
         assert count, f"{path} has no {pattern}"
-        path.write_text(text)
+        path.write_text(text, "utf-8")
 
 
 @pytest.fixture
@@ -95,7 +95,7 @@ def test_comments_commas_and_capitals_in_cfg_and_data(assert_same):
     for path in map(Path, [CFG, DATA]):
         rewrite([path], r"^[^=\n]+", lambda name: name[0].upper())
         rewrite([path], r"=.*", r"\g<0>, # 训练")
-        path.write_bytes(path.read_text().encode("gbk"))
+        path.write_bytes(path.read_text("utf-8").encode("gbk"))
     assert "warning" not in assert_same()
 
 

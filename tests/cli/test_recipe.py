@@ -1,12 +1,11 @@
 """What `init` chooses, and that its job trains and runs in the fork."""
 
 import re
-import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
-from jobs import CFG, DATA, FINAL
+from jobs import CFG, DATA, FINAL, words_of
 from PIL import Image
 
 import pydarknet
@@ -86,7 +85,7 @@ def test_the_command_that_is_printed_after_real_timing_trains(job, cli, monkeypa
     before = set(Path().rglob("*"))
     out = cli("init", DATA, "-max_batches", 12, "-width", 64).out
     assert set(Path().rglob("*")) - before == {Path("shapes.cfg")}
-    assert cli(*shlex.split(out.splitlines()[-1])[1:]).status == 0
+    assert cli(*words_of(out.splitlines()[-1])[1:]).status == 0
     assert pydarknet.load_network("shapes.cfg", "job/backup/shapes_final.weights").iteration == 12
 
 

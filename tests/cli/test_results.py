@@ -83,7 +83,10 @@ def test_valid_needs_no_labels_and_tells_the_ids_that_it_gave(weights, cli):
     Path(DATA).write_text(Path(DATA).read_text() + "eval = coco\n")
     assert cli("detector", "valid", DATA, CFG, weights).status == 0
     assert {row[1] for row in coco_rows()} == {1, 2, 3}
-    assert json.loads(Path("results/coco_results_image_ids.json").read_text())["job/images/cat.jpg"] == 2
+    assert (
+        json.loads(Path("results/coco_results_image_ids.json").read_text())[str(Path("job/images/cat.jpg"))]
+        == 2
+    )
 
 
 def test_ids_are_those_of_c_unless_they_would_collide():
@@ -120,7 +123,7 @@ def test_a_networks_own_detections_score_full_marks_by_cocos_rules(weights, cli)
     pytest.importorskip("faster_coco_eval")
     edit(anchors="2,2, 3,3")
     shutil.rmtree("job/labels")
-    Path("job/shapes.names").write_text("$x^$\n_кот\ntriangle\n")
+    Path("job/shapes.names").write_text("$x^$\n_кот\ntriangle\n", "utf-8")
     cli(
         "detector",
         "test",

@@ -68,7 +68,9 @@ def test_a_signal_saves_whole_iterations_and_prints_how_to_resume(
     assert signal.getsignal(number) == handler
 
     command = words_of(result.err.splitlines()[-1])
-    assert command == ["pydarknet", *TRAIN, str(LATEST), "-verbose", "-device", "cpu"]
+    assert list(map(Path, command)) == list(
+        map(Path, ["pydarknet", *TRAIN, LATEST, "-verbose", "-device", "cpu"])
+    )
     assert "earlier" not in cli(*command[1:]).err
     assert FINAL.read_bytes() == trained
 
@@ -156,6 +158,8 @@ def test_a_failing_loader_gives_a_message_and_a_checkpoint(job, cli, monkeypatch
 def test_a_disk_that_fills_at_any_point_of_a_save_leaves_a_resumable_run(
     trained, cli, monkeypatch, call, nth
 ):
+    if os.name == "nt" and call == "fsync" and nth > 1:
+        pytest.skip("Windows cannot sync a folder, so a save has fewer such points")
     shutil.rmtree(BACKUP)
     real, calls = getattr(os, call), []
 
