@@ -127,10 +127,9 @@ def test_a_picture_called_chart_png_is_left_alone(caplog):
 def test_a_checkpoint_of_the_first_release_resumes_whole(caplog):
     """0860e18 wrote it, with `-seed 1` and max_batches=6."""
     shutil.copytree(Path(__file__).parent / "state-1", BACKUP)
-    with (
-        open_run(read_data(DATA), Path(CFG), FINAL, device="reference") as run,
-        np.load(find_state(FINAL)) as old,
-    ):
+    with np.load(find_state(FINAL)) as file:
+        old = dict(file)
+    with open_run(read_data(DATA), Path(CFG), FINAL, device="reference") as run:
         for name, values in run.network.optimizer_state().items():
             np.testing.assert_array_equal(values, old[f"optimizer/{name}"])
         assert (run.network.seed, run.network.iteration) == (1, 6)
