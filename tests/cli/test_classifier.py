@@ -1,4 +1,5 @@
 import io
+import os
 import re
 import shutil
 from pathlib import Path
@@ -41,7 +42,7 @@ def saved():
 @pytest.mark.parametrize("words", [VALID, (*PREDICT, "pets/cat/0.png")], ids=["valid", "predict"])
 def test_the_lines_are_those_of_c(cli, words, dialect):
     texts = cli(*words, "-dialect", dialect).out, (RECORDED / f"{dialect}_{words[1]}.txt").read_text()
-    ours, theirs = (re.sub(r"in \S+ milli", "in milli", text) for text in texts)
+    ours, theirs = (re.sub(r"in \S+ milli", "in milli", text.replace(os.sep, "/")) for text in texts)
     assert re.sub(r"\d", "0", ours) == re.sub(r"\d", "0", theirs)
     assert NUMBER.sub("", ours) == NUMBER.sub("", theirs)
     np.testing.assert_allclose(*(np.float64(NUMBER.findall(text)) for text in (ours, theirs)), atol=1.5e-6)
@@ -129,7 +130,7 @@ def test_a_longer_list_is_cut_to_the_data_files_classes_as_for_imagenet1k(cli):
 def test_an_ambiguous_path_stops_the_run(cli):
     shutil.copy("pets/cat/0.png", "pets/cat_and_dog.png")
     Path("list.txt").write_text(Path("list.txt").read_text() + "pets/cat_and_dog.png")
-    assert "pets/cat_and_dog.png: cat or dog" in only_error(cli(*TRAIN))
+    assert f"pets{os.sep}cat_and_dog.png: cat or dog" in only_error(cli(*TRAIN))
 
 
 def test_a_class_without_images_stops_training_but_not_validation(cli):
