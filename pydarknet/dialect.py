@@ -141,7 +141,7 @@ def _guess(sections: Sequence[Section], version: tuple[int, int, int] | None) ->
         reason = signs[0][1]
         # A key or two may have been added to a cfg of the original's, in ignorance of what follows.
         in_doubt = version != ALEXEYAB.version if version else len(dict(signs)) == 1
-        if in_doubt and default.dialect != ALEXEYAB:
+        if in_doubt and default.dialect != ALEXEYAB and dict(signs).keys().isdisjoint(FORK_SECTIONS):
             return Choice(ALEXEYAB, reason, _side_effects(reason, default.dialect, sections))
         return Choice(ALEXEYAB, reason)
     if version == ALEXEYAB.version:
