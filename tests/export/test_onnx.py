@@ -35,7 +35,7 @@ NETS = {
     "scale_x_y": STEM + head((0, 2), scale_x_y=1.2),
     "new_coords": STEM + head((1, 4), new_coords=1, scale_x_y=2).replace("linear", "logistic"),
     "yolov5": STEM + head((0, 1, 2), loss="yolov5"),
-    "yolov5-darknet": STEM + head((0, 1, 2), loss="yolov5-darknet"),
+    "yolov5-darknet": STEM + head((0, 1, 2), loss="yolov5-darknet", scale_x_y=2),
     "region": STEM + REGION,
     "reorg and softmax": STEM + section("reorg", stride=2) + REGION + "softmax=1\n",
     "route groups": STEM + conv(4) + section("route", layers="-1,-2", groups=2, group_id=1),
