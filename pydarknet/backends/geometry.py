@@ -38,3 +38,6 @@ class Convolution:
     def weight_shape(self) -> tuple[int, int, int, int]:
         """As in a .weights file."""
         return self.filters, self.channels // self.groups, self.window.size, self.window.size
+
+
+HALVING = Window(2, 2, 2, 1)  # the usual [maxpool]

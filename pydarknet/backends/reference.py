@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from pydarknet import activations
-from pydarknet.backends.geometry import Convolution, Window
+from pydarknet.backends.geometry import HALVING, Convolution, Window
 from pydarknet.backends.noise import is_dropped
 from pydarknet.dialect import BatchNorm
 from pydarknet.resources import free_memory
@@ -170,6 +170,18 @@ class Ops:
         total = sum(self._by_group(conv, seen) @ filters[tap] for tap, seen in taps)
         total = self._by_pixel(total, out) + (0 if biases is None else biases)
         self._finish(activations.activate(activation, total), residual, out)
+
+    def pools_as_it_writes(self, conv: Convolution, activation: int) -> bool:
+        """Whether `conv_maxpool` is faster than its two parts."""
+        return False
+
+    def conv_maxpool(
+        self, conv: Convolution, x: Array, filters: Array, biases: Array, activation: int, out: Array
+    ) -> None:
+        """A convolution with an even width and height, and then the maximum of each 2×2 pixels."""
+        whole = self.zeros((len(out), 2 * out.shape[1], 2 * out.shape[2], out.shape[3]))
+        self.conv_forward(conv, x, filters, biases, activation, None, whole)
+        self.maxpool(HALVING, whole, None, out)
 
     def conv_backward(
         self, conv: Convolution, delta: Array, filters: Array, residual: Array, out: Array

@@ -82,7 +82,7 @@ class Planner:
 
     def _record(self, key: PlanKey, states: Sequence[State]) -> NetworkPass:
         recorded = NetworkPass(key, self.architecture, states, self.ops)
-        recorded.record(fuse_shortcuts=not self.keep)
+        recorded.record(fuse=not self.keep)
         if recorded.measures:
             recorded.tape.results += recorded.statistics.values()
             return recorded

@@ -2,13 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
+from pydarknet.backends.geometry import HALVING
 from pydarknet.backends.reference import Ops
 from pydarknet.backends.tape import Tensor
 from pydarknet.layers.base import IMAGE, Layer
+from pydarknet.layers.convolutional import Convolutional
 from pydarknet.layers.dropout import Dropout
 from pydarknet.layers.head import Head
+from pydarknet.layers.maxpool import Maxpool
 from pydarknet.layers.passes import Pass, PlanKey, State
 from pydarknet.network.architecture import Architecture
 
@@ -28,6 +32,7 @@ class NetworkPass(Pass):
         width = max((head.truth_width for head in architecture.heads), default=0)
         super().__init__(key, architecture.shapes(key.size.w, key.size.h), states, backend, width)
         self.layers = architecture.layers
+        self._readers = Counter(index for layer in self.layers for index in layer.inputs)
         self.stages: list[Stage] = []
         self.statistics: dict[int, Tensor] = {}  # by layer, batch norm's terms in a pass that measures them
         self.outputs[IMAGE] = self.new((key.images, *key.size), backend.map_dtype)
@@ -38,8 +43,8 @@ class NetworkPass(Pass):
         """A training pass without truths measures batch norm's statistics, and skips dropout and heads."""
         return self.key.training and not self.key.capacity
 
-    def record(self, fuse_shortcuts: bool) -> None:
-        fused = self._fuse_shortcuts() if fuse_shortcuts else set()
+    def record(self, fuse: bool) -> None:
+        fused = self._fuse_shortcuts() | self._fuse_pools() if fuse else set()
         for layer in self.layers:
             start = len(self.tape.calls)
             if layer.index in fused or (self.measures and isinstance(layer, Dropout | Head)):
@@ -61,8 +66,7 @@ class NetworkPass(Pass):
 
     def _fuse_shortcuts(self) -> set[int]:
         """A layer that only a shortcut reads adds the residual as it writes. Returns those shortcuts."""
-        readers = Counter(index for layer in self.layers for index in layer.inputs)
-        fused = set()
+        readers, fused = self._readers, set()
         for layer in self.layers:
             if layer.is_plain_sum:
                 before, source = layer.inputs
@@ -73,3 +77,17 @@ class NetworkPass(Pass):
                     self.residuals[before] = source
                     fused.add(layer.index)
         return fused
+
+    def _fuse_pools(self) -> set[int]:
+        """In inference, a convolution that only a 2×2 maxpool reads does its work. Returns those pools."""
+        for conv, pool in pairwise([] if self.key.training else self.layers):
+            if (
+                isinstance(conv, Convolutional)
+                and isinstance(pool, Maxpool)
+                and self._readers[conv.index] == 1
+            ):
+                h, w, _ = self.shapes[conv.index]
+                plain = pool.window == HALVING and h % 2 == w % 2 == 0 and not (conv.blur or pool.blur)
+                if plain and self.backend.pools_as_it_writes(conv.conv, conv.activation):
+                    self.pooling.add(conv.index)
+        return {index + 1 for index in self.pooling}

@@ -325,3 +325,21 @@ def test_updates(ops):
         return *sgd, *adam
 
     check(ops, scenario, 8)
+
+
+def test_convolution_that_pools_as_it_writes(ops):
+    def scenario(bench):
+        n, h, w, channels = bench.shape()
+        window = bench.pick(Window(3, 1, 1, 2), Window(3, 1, 1, 2), Window(1, 1, 1, 0), Window(5, 2, 2, 4))
+        conv, w = Convolution(window, channels + 1, bench.pick(*CHANNELS)), bench.pick(w, 70)
+        x = bench.normal(n, 2 * h * window.stride_y, 2 * w * window.stride_x, conv.channels)
+        filters, out = bench.ops.new_filters(conv, False), bench.out(n, h, w, conv.filters)
+        weights = bench.dense(bench.random.standard_normal(conv.weight_shape))
+        activation = bench.pick(Activation.LINEAR, Activation.LEAKY, Activation.RELU)
+        bench.call("pack_filters", conv, False, weights, None, filters)
+        bench.call("conv_maxpool", conv, x, filters, bench.maybe(conv.filters), activation, out)
+        return [out]
+
+    if not ops.pools_as_it_writes(Convolution(Window(3, 1, 1, 2), 3, 8), Activation.LEAKY):
+        pytest.skip("this backend pools in a pass of its own")
+    check(ops, scenario, 30, WINOGRAD_TOLERANCE)

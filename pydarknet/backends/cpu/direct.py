@@ -15,12 +15,19 @@ from typing import NamedTuple
 import numpy as np
 
 from pydarknet.activations import Activation
-from pydarknet.backends.cpu.epilogue import Epilogue, apply_epilogue, bias_at, needs_extra_pass
+from pydarknet.backends.cpu.epilogue import (
+    Epilogue,
+    apply_epilogue,
+    bias_at,
+    larger,
+    needs_extra_pass,
+    rectify,
+)
 from pydarknet.backends.cpu.filters import Layout, Partition, Phase, part_of
 from pydarknet.backends.cpu.kernel import Launch, Map, Task, as_row, ceil_div, kernel, offsets, pixel_at
 from pydarknet.backends.cpu.machine import L2, LANES, LINE, MR, NR
 from pydarknet.backends.cpu.tile import OffsetTables, Sums, multiply, multiply_packed
-from pydarknet.backends.cpu.vector import load_some, prefetch, splat, store
+from pydarknet.backends.cpu.vector import load, load_some, prefetch, splat, store, store_some
 from pydarknet.jit import Floats, is_given, scalar, scalar_out_of_line
 
 STRIP = 16 * MR  # pixels multiplied by one panel after another; their windows stay in L1
@@ -202,6 +209,48 @@ def _convolve(
     if needs_extra_pass(epilogue):
         for y in range(block.y, block.y + block.lines):
             apply_epilogue(epilogue, block.n, y, block.x, block.columns, first, end)
+
+
+def convolve_and_pool(
+    layout: Layout, phase: Phase, x: np.ndarray, filters: np.ndarray, epilogue: Epilogue
+) -> Launch:
+    """A block is two lines. Each strip of it goes to scratch, with the four pixels of a window together."""
+    n, h, w, _ = epilogue.out.shape
+    blocks = _cut(epilogue.out[:1, :2], phase, 2 * w, x.shape[3], 1)._replace(lines=2, down=h // 2)
+    rows, taps = _padded_tile_offsets(blocks, phase, blocks.row, blocks.pixel)
+    rows = rows.reshape(2, -1, 2).swapaxes(0, 1)
+    tables = OffsetTables.of(rows, taps[:, None] + np.arange(layout.inputs), np.arange(STRIP) * NR)
+    scratch = (STRIP + 1) * NR + _padded_tile_size(blocks)
+    return _convolve_and_pool(
+        n * h // 2, x, blocks, tables, filters.shape[1], filters, epilogue, scratch=scratch
+    )
+
+
+@kernel
+def _convolve_and_pool(
+    task: Task, x: Map, blocks: Blocks, tables: OffsetTables, depth: int, filters: Floats, epilogue: Epilogue
+) -> None:
+    block, out = _block(blocks, task.number, epilogue.out), epilogue.pooled
+    biases, whole, padded = task.scratch, task.scratch + NR, task.scratch + (STRIP + 1) * NR
+    _copy_padded_tile(x, 0, x.c, blocks, block, padded)
+    for start in range(0, 4 * out.w, STRIP):
+        pixels = min(STRIP, 4 * out.w - start)
+        strip = OffsetTables(tables.rows + start, tables.steps, tables.places, 0, NR, tables.variants)
+        for column in range(0, out.c, NR):
+            width, target = min(NR, out.c - column), pixel_at(out, block.n, block.y // 2, start // 4) + column
+            for j in range(0, NR, LANES):
+                store(biases + j, bias_at(epilogue, column + j, width - j))
+            sums = Sums(whole, biases, True, 1.0, whole, False)
+            multiply(
+                sums, padded, strip, filters + column * depth, pixels, (width + LANES - 1) & -LANES, depth
+            )
+            for j in range(0, width, LANES):
+                for i in range(pixels // 4):
+                    at = whole + (4 * i * NR + j)
+                    best = larger(
+                        larger(load(at), load(at + NR)), larger(load(at + 2 * NR), load(at + 3 * NR))
+                    )
+                    store_some(target + (i * out.pixel + j), rectify(epilogue, best), width - j)
 
 
 def _is_narrow(pixel_stride: int) -> bool:

@@ -15,7 +15,8 @@ class Epilogue(NamedTuple):
     """out = activation(max(x, slope·x)) + residual, where x is the sum plus the bias.
 
     A rectifier is just a slope, applied while the sums are in registers. Any other activation takes
-    an extra pass, while they are in cache.
+    an extra pass, while they are in cache. If `pooled` is given, it gets the maximum of each 2×2
+    pixels, and `out` is only a shape.
     """
 
     biases: Floats
@@ -23,6 +24,7 @@ class Epilogue(NamedTuple):
     activation: int
     residual: AsMap
     out: AsMap
+    pooled: AsMap = None
 
     @classmethod
     def of(cls, biases: Floats, activation: int, residual: AsMap, out: AsMap) -> "Epilogue":
@@ -39,6 +41,12 @@ def bias_at(epilogue: Epilogue, c: int, count: int) -> Vector:
 @scalar
 def rectify(epilogue: Epilogue, x: Vector) -> Vector:
     return where(epilogue.slope * x > x, epilogue.slope * x, x)
+
+
+@scalar
+def larger(a: Vector, b: Vector) -> Vector:
+    """NaN is the maximum."""
+    return where(b == b, where(b > a, b, a), b)
 
 
 @scalar

@@ -20,7 +20,7 @@ Arrays = Mapping[int, np.ndarray]  # by layer, in C's order, flat or not
 
 
 class FedPass(NetworkPass):
-    def record(self, fuse_shortcuts: bool) -> None:
+    def record(self, fuse: bool) -> None:
         self.fed_outputs = {layer.index: self.new_output(layer) for layer in self.layers}
         self.fed_deltas = {layer.index: self.new_output(layer) for layer in self.layers if self.key.backward}
         self.tape.inputs += [*self.fed_outputs.values(), *self.fed_deltas.values()]
@@ -54,7 +54,7 @@ class FedPlanner(Planner):
 
     def _record(self, key: PlanKey, states: Sequence[State]) -> NetworkPass:
         recorded = FedPass(key, self.architecture, states, self.ops)
-        recorded.record(fuse_shortcuts=False)
+        recorded.record(fuse=False)
         return recorded
 
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from pydarknet.activations import Activation
-from pydarknet.backends.cpu.epilogue import Epilogue, apply_epilogue, bias_at, rectify
+from pydarknet.backends.cpu.epilogue import Epilogue, apply_epilogue, bias_at, larger, rectify
 from pydarknet.backends.cpu.filters import Layout
 from pydarknet.backends.cpu.kernel import Launch, Map, Task, ceil_div, kernel, pixel_at
 from pydarknet.backends.cpu.machine import L2, LANES, LINE, MR, NR
 from pydarknet.backends.cpu.tile import OffsetTables, multiply_packed
-from pydarknet.backends.cpu.vector import load, load_some, prefetch, splat, store, store_some
+from pydarknet.backends.cpu.vector import Vector, load, load_some, prefetch, splat, store, store_some
 from pydarknet.backends.cpu.winograd import tiling
 from pydarknet.backends.cpu.winograd.tiling import Tiles
 from pydarknet.backends.cpu.winograd.transforms import apply_at, apply_g, load_six, prefetch_all, store_all
@@ -71,7 +71,8 @@ def _convolve(
             multiply_packed(sums + first * NR, a, tables, b, end - first, width, depth, c > 0)
     for t in range(count):
         coming = tiling.corner_of(tiles, start + t + 1)
-        _prefetch_tile(epilogue.out, coming, column)
+        if not is_given(epilogue.pooled.data):
+            _prefetch_tile(epilogue.out, coming, column)
         if is_given(epilogue.residual.data):
             _prefetch_tile(epilogue.residual, coming, column)
         _write_tile(
@@ -121,6 +122,9 @@ def _write_tile(
             store_all(spare + j * LANES, 6 * LANES, apply_at(*load_six(sums + (j * plane + lane), 6 * plane)))
         c, count = column + lane, width - lane
         bias = bias_at(epilogue, c, count)
+        if is_given(epilogue.pooled.data):
+            _write_pooled(spare, bias, corner, c, count, epilogue)
+            continue
         for i in range(min(4, epilogue.out.h - top)):
             line = apply_at(*load_six(spare + 6 * i * LANES, LANES))
             residual, out = (
@@ -136,3 +140,17 @@ def _write_tile(
     if epilogue.activation != Activation.LINEAR:
         for y in range(top, min(top + 4, epilogue.out.h)):
             apply_epilogue(epilogue, n, y, left, min(4, epilogue.out.w - left), column, column + width)
+
+
+@scalar
+def _write_pooled(spare: Floats, bias: Vector, corner: Any, c: int, count: int, epilogue: Epilogue) -> None:
+    """A rectifier keeps the order of values, so it can follow the maximum."""
+    out, (n, top, left) = epilogue.pooled, corner
+    for i in range(min(2, out.h - top // 2)):
+        upper = apply_at(*load_six(spare + 12 * i * LANES, LANES))
+        lower = apply_at(*load_six(spare + (12 * i + 6) * LANES, LANES))
+        for j in range(2):
+            if left // 2 + j < out.w:
+                best = larger(larger(upper[2 * j], upper[2 * j + 1]), larger(lower[2 * j], lower[2 * j + 1]))
+                place = pixel_at(out, n, top // 2 + i, left // 2 + j) + c
+                store_some(place, rectify(epilogue, best + bias), count)
