@@ -8,6 +8,7 @@ NAME.earlier-1/                                      files that an earlier run l
 
 import re
 import shutil
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -31,6 +32,7 @@ from pydarknet.training.step import Diverged
 from pydarknet.training.task import FINAL
 
 BEST, EMA = "_best.weights", "_ema.weights"
+HELD_SECONDS = 5.0  # how long a save waits for another program to close a file
 
 
 class _Averaged(Parameters):
@@ -103,7 +105,8 @@ class Checkpoints:
 
         def write() -> None:
             for suffix in suffixes:
-                self._write(self.path(suffix), parameters, state, iteration)
+                if not self._write(self.path(suffix), parameters, state, iteration):
+                    self._write(self.path(f"_{iteration}.weights"), parameters, state, iteration)
             if backs_up and state.optimizer["averaging"]:
                 self._write(self.path(EMA), _Averaged(parameters, state), state, iteration)
 
@@ -132,11 +135,11 @@ class Checkpoints:
         if self._writing and self._writing.done():
             self.wait()
 
-    def _write(self, target: Path, parameters: Parameters, state: State, iteration: int) -> None:
-        """Two files cannot be replaced at once.
+    def _write(self, target: Path, parameters: Parameters, state: State, iteration: int) -> bool:
+        """Returns False if the target exists and cannot be replaced.
 
-        So the new state, whose name holds the new weights' hash, arrives first; then the weights
-        are replaced; then the old state goes.
+        Two files cannot be replaced at once. So the new state, whose name holds the new weights' hash,
+        arrives first; then the weights are replaced; then the old state goes.
         """
         try:
             with self._staged():
@@ -150,19 +153,24 @@ class Checkpoints:
                 if not self._tidied:
                     self._move_earlier_files_aside()
                 for name in (side, target.name):
-                    (self._staging / name).replace(self.folder / name)
+                    _move(self._staging / name, self.folder / name)
                     sync_folder(self.folder)
             if target != self.path(EMA):
                 self.latest = target
             for stale in self._states(target):
                 if stale.name != side:
-                    stale.unlink()
+                    with suppress(PermissionError):  # a later save removes it
+                        stale.unlink()
         except (OSError, DarknetError) as error:
             cause = error if isinstance(error, OSError) else error.__cause__
             if not isinstance(cause, OSError):
                 raise
+            if isinstance(cause, PermissionError) and cause.filename2 == str(target) and target.exists():
+                log.warning("cannot replace %s; another program may have it open", target)
+                return False
             raise TrainingError(f"cannot save {target}: {reason(cause)}") from error
         log.info("Saving weights to %s", target)
+        return True
 
     @contextmanager
     def _staged(self) -> Iterator[None]:
@@ -191,7 +199,7 @@ class Checkpoints:
             aside.mkdir()
             for weights in earlier:
                 for path in [*self._states(weights), weights]:
-                    path.rename(aside / path.name)
+                    _move(path, aside / path.name)
                 if self.latest and self.latest.absolute() == weights.absolute():
                     self.latest = aside / weights.name
             log.warning("moved an earlier run's %s to %s", ", ".join(path.name for path in earlier), aside)
@@ -208,6 +216,17 @@ class Checkpoints:
             same_name = self._weights_name.fullmatch(origin.name) is not None
             return same_name and read_header(weights)[0].seen <= read_header(origin)[0].seen
         return False
+
+
+def _move(source: Path, target: Path) -> None:
+    """Windows refuses while either file is open elsewhere. A virus scanner soon closes it."""
+    deadline = time.monotonic() + HELD_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(0.1)
+    source.replace(target)
 
 
 def _finite(values: np.ndarray) -> bool:
