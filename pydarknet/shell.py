@@ -36,8 +36,8 @@ def install_command(extra: str) -> str:
 
 
 def _quote_for_cmd(word: str) -> str:
-    """cmd.exe expands %NAME% even in quotes, so each % stands outside them, behind a caret."""
+    """cmd.exe expands %NAME% even in quotes, so quotes go between each % and the name."""
     if re.fullmatch(r"[\w./\\:+@-]+", word):
         return word
     parts = (re.sub(r'(\\*)("|$)', r"\1\1\2\2", part) for part in word.split("%"))
-    return "^%".join(f'"{part}"' for part in parts)
+    return "%".join(f'"{part}"' for part in parts)

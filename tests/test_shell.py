@@ -13,7 +13,7 @@ from pydarknet import shell
         (r"My Drive\it's", '"My Drive\\it\'s"'),
         ("a&b", '"a&b"'),
         ("my dir\\", '"my dir\\\\"'),
-        ("a%PATH%b", '"a"^%"PATH"^%"b"'),
+        ("a%PATH%b", '"a"%"PATH"%"b"'),
         ("", '""'),
     ],
 )
