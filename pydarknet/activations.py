@@ -19,6 +19,8 @@ Activation = IntEnum(
     "LOGGY TANH RELIE RAMP ELU SELU PLSE LHTAN HARDTAN STAIR",
 )
 
+RECTIFIERS = Activation.LINEAR, Activation.LEAKY, Activation.RELU  # max(x, slope·x)
+
 SELU_SCALE, SELU_ALPHA = 1.0507, 1.6732
 GELU_LINEAR, GELU_CUBIC = 2 * 0.797885, 2 * 0.035677  # the usual tanh fit, as (1 + tanh u) / 2 = σ(2u)
 

@@ -171,17 +171,32 @@ class Ops:
         total = self._by_pixel(total, out) + (0 if biases is None else biases)
         self._finish(activations.activate(activation, total), residual, out)
 
-    def pools_as_it_writes(self, conv: Convolution, activation: int) -> bool:
-        """Whether `conv_maxpool` is faster than its two parts."""
+    def fuses_next_layer(self, conv: Convolution) -> bool:
+        """Whether `conv_maxpool` and `conv_shortcut` are faster than their parts."""
         return False
 
     def conv_maxpool(
         self, conv: Convolution, x: Array, filters: Array, biases: Array, activation: int, out: Array
     ) -> None:
-        """A convolution with an even width and height, and then the maximum of each 2×2 pixels."""
+        """A convolution of even width and height, a rectifier, and the maximum of each 2×2 pixels."""
         whole = self.zeros((len(out), 2 * out.shape[1], 2 * out.shape[2], out.shape[3]))
         self.conv_forward(conv, x, filters, biases, activation, None, whole)
         self.maxpool(HALVING, whole, None, out)
+
+    def conv_shortcut(
+        self,
+        conv: Convolution,
+        x: Array,
+        filters: Array,
+        biases: Array,
+        activation: int,
+        source: Array,
+        out: Array,
+    ) -> None:
+        """out = activation(x ⋆ filters + biases + source), if it is not linear. Source may lack channels."""
+        self.conv_forward(conv, x, filters, biases, activations.Activation.LINEAR, None, out)
+        out[..., : source.shape[3]] += source
+        self.activate(activation, out, None, None, out)
 
     def conv_backward(
         self, conv: Convolution, delta: Array, filters: Array, residual: Array, out: Array

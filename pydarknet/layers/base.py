@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from types import ModuleType
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -77,6 +77,14 @@ class Layer:
     def is_plain_sum(self) -> bool:
         """Whether the output is the sum of two inputs, provided that their shapes agree."""
         return False
+
+    def can_follow(self, activation: int, *inputs: Shape) -> bool:
+        """Whether, in inference, one operation can do this layer and a convolution with this activation."""
+        return False
+
+    def follow(self, run: Pass, activation: int, *convolution: Any) -> Tensor:
+        """Record that operation. `convolution` is its geometry, input, filters and biases."""
+        raise NotImplementedError
 
     # Parameters. Only layers that have some override these.
 

@@ -112,10 +112,8 @@ class Filters(Layer):
         state, out = run.states[self.owner.index], run.new_map(shape)
         if self.frozen or not run.key.training:
             filters, biases = state[self.key("folded_filters")], state["folded_biases"]
-            if self.index in run.pooling:
-                out = run.new_map(run.shapes[self.index + 1])
-                run.ops.conv_maxpool(self.conv, x, filters, biases, self.activation, out)
-                return out
+            if follower := run.followers.get(self.index):
+                return follower.follow(run, self.activation, self.conv, x, filters, biases)
             run.ops.conv_forward(self.conv, x, filters, biases, self.activation, run.residual(self), out)
             return out
 

@@ -5,7 +5,10 @@ of size − 1 lets size=2 stride=1 keep the input's size. Padding is never the m
 the first is.
 """
 
-from pydarknet.backends.geometry import Window
+from typing import Any
+
+from pydarknet.activations import RECTIFIERS
+from pydarknet.backends.geometry import HALVING, Window
 from pydarknet.backends.tape import Tensor
 from pydarknet.formats.cfg import Section
 from pydarknet.layers.base import Context, Layer
@@ -40,6 +43,16 @@ class Maxpool(Layer):
         argmax = run.saved[self.index] = run.new(out.shape) if run.key.backward else None
         run.ops.maxpool(self.window, inputs[0], argmax, out)
         return self.blur.forward(run, out) if self.blur else out
+
+    def can_follow(self, activation: int, *inputs: Shape) -> bool:
+        is_even = inputs[0].h % 2 == inputs[0].w % 2 == 0
+        return self.window == HALVING and is_even and not self.blur and activation in RECTIFIERS
+
+    def follow(self, run: Pass, activation: int, *convolution: Any) -> Tensor:
+        conv, x, filters, biases = convolution
+        out = run.new_output(self)
+        run.ops.conv_maxpool(conv, x, filters, biases, activation, out)
+        return out
 
     def backward(self, run: Pass, delta: Tensor, *inputs: Tensor) -> None:
         if run.wants_delta(self.inputs[0]):

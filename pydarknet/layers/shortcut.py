@@ -9,6 +9,7 @@ in C's layout, which comes to the same unless the maps differ in width or height
 """
 
 import math
+from typing import Any
 
 from pydarknet.activations import Activation
 from pydarknet.backends.tape import Tensor
@@ -42,6 +43,20 @@ class Shortcut(Merge):
     @property
     def is_plain_sum(self) -> bool:
         return len(self.inputs) == 2 and self.activation == Activation.LINEAR and self.alpha == self.beta == 1
+
+    def can_follow(self, activation: int, *inputs: Shape) -> bool:
+        """As in a ResNet, where the activation comes after the sum."""
+        x, source, *others = inputs
+        covers = x[:2] == source[:2] or (not self.flat and source.w > x.w and source.h > x.h)
+        is_sum = self.alpha == self.beta == 1 and covers and not others
+        return is_sum and activation == Activation.LINEAR != self.activation
+
+    def follow(self, run: Pass, activation: int, *convolution: Any) -> Tensor:
+        conv, x, filters, biases = convolution
+        out = run.new_output(self)
+        source = _shared(run.outputs[self.inputs[1]], out)
+        run.ops.conv_shortcut(conv, x, filters, biases, self.activation, source, out)
+        return out
 
     def merge(self, run: Pass, out: Tensor, *inputs: Tensor) -> None:
         x, *sources = inputs

@@ -5,14 +5,12 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from pydarknet.backends.geometry import HALVING
 from pydarknet.backends.reference import Ops
 from pydarknet.backends.tape import Tensor
 from pydarknet.layers.base import IMAGE, Layer
 from pydarknet.layers.convolutional import Convolutional
 from pydarknet.layers.dropout import Dropout
 from pydarknet.layers.head import Head
-from pydarknet.layers.maxpool import Maxpool
 from pydarknet.layers.passes import Pass, PlanKey, State
 from pydarknet.network.architecture import Architecture
 
@@ -44,7 +42,7 @@ class NetworkPass(Pass):
         return self.key.training and not self.key.capacity
 
     def record(self, fuse: bool) -> None:
-        fused = self._fuse_shortcuts() | self._fuse_pools() if fuse else set()
+        fused = self._fuse_shortcuts() | self._fuse_followers() if fuse else set()
         for layer in self.layers:
             start = len(self.tape.calls)
             if layer.index in fused or (self.measures and isinstance(layer, Dropout | Head)):
@@ -78,16 +76,16 @@ class NetworkPass(Pass):
                     fused.add(layer.index)
         return fused
 
-    def _fuse_pools(self) -> set[int]:
-        """In inference, a convolution that only a 2×2 maxpool reads does its work. Returns those pools."""
-        for conv, pool in pairwise([] if self.key.training else self.layers):
+    def _fuse_followers(self) -> set[int]:
+        """In inference, a convolution may do the work of its only reader. Returns those readers."""
+        for conv, layer in pairwise([] if self.key.training else self.layers):
             if (
-                isinstance(conv, Convolutional)
-                and isinstance(pool, Maxpool)
-                and self._readers[conv.index] == 1
+                not isinstance(conv, Convolutional)
+                or conv.blur
+                or not self.backend.fuses_next_layer(conv.conv)
             ):
-                h, w, _ = self.shapes[conv.index]
-                plain = pool.window == HALVING and h % 2 == w % 2 == 0 and not (conv.blur or pool.blur)
-                if plain and self.backend.pools_as_it_writes(conv.conv, conv.activation):
-                    self.pooling.add(conv.index)
-        return {index + 1 for index in self.pooling}
+                continue
+            is_only_reader = layer.inputs[0] == conv.index and self._readers[conv.index] == 1
+            if is_only_reader and layer.can_follow(conv.activation, *(self.shapes[i] for i in layer.inputs)):
+                self.followers[conv.index] = layer
+        return {layer.index for layer in self.followers.values()}

@@ -340,6 +340,27 @@ def test_convolution_that_pools_as_it_writes(ops):
         bench.call("conv_maxpool", conv, x, filters, bench.maybe(conv.filters), activation, out)
         return [out]
 
-    if not ops.pools_as_it_writes(Convolution(Window(3, 1, 1, 2), 3, 8), Activation.LEAKY):
-        pytest.skip("this backend pools in a pass of its own")
-    check(ops, scenario, 30, WINOGRAD_TOLERANCE)
+    check_fused(ops, scenario)
+
+
+def test_convolution_that_activates_after_a_shortcut(ops):
+    def scenario(bench):
+        (n, h, w, channels), size, step = bench.shape(), bench.pick(1, 1, 3), bench.pick(1, 1, 2)
+        conv = Convolution(Window(size, 1, 1, size - 1), channels + 1, bench.pick(*CHANNELS))
+        x, filters = bench.normal(n, h, w, conv.channels), bench.ops.new_filters(conv, False)
+        shared = bench.pick(conv.filters, conv.filters, conv.filters // 3 + 1)
+        source = bench.dense(bench.random.standard_normal((n, h * step, w * step, shared)))[:, ::step, ::step]
+        out = bench.dense(np.full((n, h, w, conv.filters), np.nan))
+        weights = bench.dense(bench.random.standard_normal(conv.weight_shape))
+        activation = bench.pick(Activation.LEAKY, Activation.RELU, Activation.MISH)
+        bench.call("pack_filters", conv, False, weights, None, filters)
+        bench.call("conv_shortcut", conv, x, filters, bench.maybe(conv.filters), activation, source, out)
+        return [out]
+
+    check_fused(ops, scenario)
+
+
+def check_fused(ops, scenario):
+    if not ops.fuses_next_layer(Convolution(Window(3, 1, 1, 2), 3, 8)):
+        pytest.skip("this backend runs the two layers one after the other")
+    check(ops, scenario, 40, WINOGRAD_TOLERANCE)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pydarknet.activations import Activation
+from pydarknet.activations import RECTIFIERS
 from pydarknet.backends.cpu.epilogue import (
     Epilogue,
     apply_epilogue,
@@ -145,6 +145,8 @@ def convolve(
     """One phase of one group. `filters` is (panel, depth, NR)."""
     out, residual = epilogue.out, epilogue.residual
     in_place = _is_pointwise(phase, x, out) and not layout.depthwise
+    if residual is not None and residual.strides[1] != residual.shape[2] * residual.strides[2]:
+        in_place = False  # a sample of a larger map is not one row of pixels
     if in_place:
         x, residual, out = as_row(x), as_row(residual), as_row(out)
 
@@ -164,10 +166,13 @@ def convolve(
         panels = layout.panels
     tasks = len(out) * blocks.down * blocks.across * ceil_div(layout.panels, panels)
     arguments = x, blocks, tables, depth, filters, filters.strides[0] // 4, panels
-    addend = None  # a residual that is added in registers
-    if epilogue.activation == Activation.LINEAR and residual is not None and residual.strides == out.strides:
-        addend, residual = residual, None
-    epilogue = epilogue._replace(residual=residual, out=out)
+    addend, epilogue = None, epilogue._replace(residual=residual, out=out)
+    alike = residual is not None and (residual.shape, residual.strides) == (out.shape, out.strides)
+    if alike and epilogue.activation in RECTIFIERS:  # the residual can be added in registers
+        addend = residual
+        if epilogue.adds_first:
+            epilogue = Epilogue.of(epilogue.biases, epilogue.activation, None, out)._replace(adds_first=True)
+        epilogue = epilogue._replace(residual=None)
     return _convolve(tasks, *arguments, epilogue, addend, scratch=NR + _padded_tile_size(blocks))
 
 
@@ -195,6 +200,10 @@ def _convolve(
 
     out, end = pixel_at(epilogue.out, block.n, block.y, block.x), min(first + panels * NR, epilogue.out.c)
     added, pixels = pixel_at(addend, block.n, block.y, block.x), block.lines * block.columns
+    adds = (
+        is_given(addend.data) and epilogue.adds_first != 0,
+        is_given(addend.data) and not epilogue.adds_first,
+    )
     for start in range(0, pixels, STRIP):
         strip = OffsetTables(
             tables.rows + start, tables.steps, tables.places + start, tables.lanewise, NR, tables.variants
@@ -203,7 +212,7 @@ def _convolve(
             width, panel = min(NR, end - column), filters + column // NR * panel_step
             for j in range(0, NR, LANES):
                 store(biases + j, bias_at(epilogue, column + j, width - j))
-            sums = Sums(out + column, biases, True, epilogue.slope, added + column, is_given(addend.data))
+            sums = Sums(out + column, biases, True, epilogue.slope, added + column, *adds)
             source = padded + column * tables.lanewise
             multiply(sums, source, strip, panel, min(STRIP, pixels - start), width, depth)
     if needs_extra_pass(epilogue):
@@ -240,7 +249,7 @@ def _convolve_and_pool(
             width, target = min(NR, out.c - column), pixel_at(out, block.n, block.y // 2, start // 4) + column
             for j in range(0, NR, LANES):
                 store(biases + j, bias_at(epilogue, column + j, width - j))
-            sums = Sums(whole, biases, True, 1.0, whole, False)
+            sums = Sums(whole, biases, True, 1.0, whole, False, False)
             multiply(
                 sums, padded, strip, filters + column * depth, pixels, (width + LANES - 1) & -LANES, depth
             )

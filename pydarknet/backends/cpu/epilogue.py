@@ -2,21 +2,21 @@
 
 from typing import Any, NamedTuple
 
-from pydarknet.activations import Activation, activate
+from pydarknet.activations import RECTIFIERS, Activation, activate
 from pydarknet.backends.cpu.kernel import AsMap, pixel_at
 from pydarknet.backends.cpu.machine import LANES
 from pydarknet.backends.cpu.vector import Vector, load_some, splat, store_some
 from pydarknet.jit import Floats, is_given, scalar, scalar_out_of_line, where
-
-RECTIFIERS = Activation.LINEAR, Activation.LEAKY, Activation.RELU
 
 
 class Epilogue(NamedTuple):
     """out = activation(max(x, slope·x)) + residual, where x is the sum plus the bias.
 
     A rectifier is just a slope, applied while the sums are in registers. Any other activation takes
-    an extra pass, while they are in cache. If `pooled` is given, it gets the maximum of each 2×2
-    pixels, and `out` is only a shape.
+    an extra pass, while they are in cache.
+
+    With `adds_first`, out = activation(x + residual), and the residual may lack the last channels.
+    If `pooled` is given, it gets the maximum of each 2×2 pixels, and `out` is only a shape.
     """
 
     biases: Floats
@@ -24,6 +24,7 @@ class Epilogue(NamedTuple):
     activation: int
     residual: AsMap
     out: AsMap
+    adds_first: bool = False
     pooled: AsMap = None
 
     @classmethod
@@ -82,7 +83,10 @@ def _apply_epilogue(
     for column in range(x, x + pixels):
         residual, out = pixel_at(epilogue.residual, n, y, column), pixel_at(epilogue.out, n, y, column)
         for c in range(first, end, LANES):
-            value = activate(activation, load_some(out + c, end - c))
-            if is_given(epilogue.residual.data):
+            value = load_some(out + c, end - c)
+            if epilogue.adds_first:
+                value += load_some(residual + c, min(end, epilogue.residual.c) - c)
+            value = activate(activation, value)
+            if is_given(epilogue.residual.data) and not epilogue.adds_first:
                 value += load_some(residual + c, end - c)
             store_some(out + c, value, end - c)

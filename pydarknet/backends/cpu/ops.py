@@ -8,7 +8,7 @@ import numpy as np
 
 from pydarknet.activations import Activation
 from pydarknet.backends.cpu import depthwise, direct, filters, machine, norm, pointwise, pool, winograd
-from pydarknet.backends.cpu.epilogue import RECTIFIERS, Epilogue
+from pydarknet.backends.cpu.epilogue import Epilogue
 from pydarknet.backends.cpu.filters import Layout, Partition, phases
 from pydarknet.backends.cpu.kernel import Launch, kernel
 from pydarknet.backends.cpu.program import Program, Team, aligned_zeros
@@ -90,19 +90,36 @@ class CpuOps(Ops):
     def conv_forward(self, conv: Convolution, *arrays: Any) -> None:
         self.launch(self._convolve(conv, False, *arrays))
 
-    def pools_as_it_writes(self, conv: Convolution, activation: int) -> bool:
-        return conv.groups == 1 and activation in RECTIFIERS and not Layout.of(conv).depthwise
+    def fuses_next_layer(self, conv: Convolution) -> bool:
+        return conv.groups == 1 and not Layout.of(conv).depthwise
 
     def conv_maxpool(
         self, conv: Convolution, x: Array, packed: Array, biases: Array, activation: int, out: Array
     ) -> None:
-        layout, (phase,), (n, h, w, c) = Layout.of(conv), phases(conv.window, False), out.shape
+        n, h, w, c = out.shape
         whole = np.broadcast_to(out[:, :1, :1], (n, 2 * h, 2 * w, c))
-        epilogue = Epilogue.of(biases, activation, None, whole)._replace(pooled=out)
+        self._fused(conv, x, packed, Epilogue.of(biases, activation, None, whole)._replace(pooled=out))
+
+    def conv_shortcut(
+        self,
+        conv: Convolution,
+        x: Array,
+        packed: Array,
+        biases: Array,
+        activation: int,
+        source: Array,
+        out: Array,
+    ) -> None:
+        self._fused(conv, x, packed, Epilogue(biases, 1.0, activation, source, out, adds_first=True))
+
+    def _fused(self, conv: Convolution, x: Array, packed: Array, epilogue: Epilogue) -> None:
+        layout, (phase,) = Layout.of(conv), phases(conv.window, False)
         if layout.winograd:
             self.launch(
                 winograd.convolve(layout, conv.window.pad_before, x, packed[0], epilogue, self.threads)
             )
+        elif epilogue.pooled is None:
+            self.launch(direct.convolve(layout, phase, x, packed[0], epilogue, self.threads))
         else:
             self.launch(direct.convolve_and_pool(layout, phase, x, packed[0], epilogue))
 

@@ -30,7 +30,7 @@ from pydarknet.jit import Floats, Ints, compile_for_c, scalar
 
 I64, FLOATS, INTS = ir.IntType(64), ir.FloatType().as_pointer(), I32.as_pointer()
 OPERANDS = I64, FLOATS, INTS, INTS, INTS, FLOATS, I64, I64, I64
-VARIANT = ir.FunctionType(ir.VoidType(), [*OPERANDS, FLOATS, FLOATS, I1, ir.DoubleType(), FLOATS, I1])
+VARIANT = ir.FunctionType(ir.VoidType(), [*OPERANDS, FLOATS, FLOATS, I1, ir.DoubleType(), FLOATS, I1, I1])
 
 
 class OffsetTables(NamedTuple):
@@ -54,7 +54,8 @@ class Sums(NamedTuple):
     has_biases: bool
     slope: float  # 1 changes nothing
     addend: Floats
-    has_addend: bool
+    adds_first: bool  # before the slope
+    adds_last: bool
 
 
 @scalar
@@ -62,7 +63,7 @@ def multiply_packed(
     c: Floats, a: Floats, tables: OffsetTables, b: Floats, height: int, width: int, depth: int, add: bool
 ) -> None:
     """Overwrite c, which is (height, NR), or `add` to it. Whole vectors are written."""
-    multiply(Sums(c, c, False, 1.0, c, add), a, tables, b, height, (width + LANES - 1) & -LANES, depth)
+    multiply(Sums(c, c, False, 1.0, c, False, add), a, tables, b, height, (width + LANES - 1) & -LANES, depth)
 
 
 @scalar
@@ -124,7 +125,7 @@ def _emit_variants(typing: Any) -> Any:
 def _emit_tiles(builder: Any, lanewise: int, vectors: int, height: int, *operands: Any) -> None:
     """For each tile, height × vectors sums stay in registers for the whole depth."""
     tiles, a, rows, steps, places, b, b_step, depth, tail = operands[:9]
-    out, biases, has_biases, slope, addend, has_addend = operands[9:]
+    out, biases, has_biases, slope, addend, adds_first, adds_last = operands[9:]
     cells = {key: cgutils.alloca_once(builder, VECTOR) for key in product(range(height), range(vectors))}
 
     def at(pointer: Any, offset: Any) -> Any:
@@ -132,6 +133,12 @@ def _emit_tiles(builder: Any, lanewise: int, vectors: int, height: int, *operand
 
     def look_up(table: Any, index: Any) -> Any:
         return builder.sext(builder.load(at(table, index)), I64)
+
+    def add_if(condition: Any, starts: list[Any]) -> None:
+        with builder.if_then(condition):
+            for (r, v), cell in cells.items():
+                term = read(builder, at(at(addend, starts[r]), v * LANES))
+                builder.store(builder.fadd(builder.load(cell), term), cell)
 
     with _loop(builder, tiles) as tile:
         numbers = [builder.add(builder.mul(tile, I64(height)), I64(r)) for r in range(height)]
@@ -157,6 +164,8 @@ def _emit_tiles(builder: Any, lanewise: int, vectors: int, height: int, *operand
                 )
                 builder.store(fused, cell)
 
+        starts = [look_up(places, number) for number in numbers]
+        add_if(adds_first, starts)
         with builder.if_then(builder.fcmp_ordered("!=", slope, slope.type(1))):
             slopes = broadcast(builder, builder.fptrunc(slope, ir.FloatType()))
             for cell in cells.values():
@@ -164,11 +173,7 @@ def _emit_tiles(builder: Any, lanewise: int, vectors: int, height: int, *operand
                 scaled = builder.fmul(total, slopes)
                 builder.store(builder.select(builder.fcmp_ordered(">", scaled, total), scaled, total), cell)
 
-        starts = [look_up(places, number) for number in numbers]
-        with builder.if_then(has_addend):
-            for (r, v), cell in cells.items():
-                term = read(builder, at(at(addend, starts[r]), v * LANES))
-                builder.store(builder.fadd(builder.load(cell), term), cell)
+        add_if(adds_last, starts)
 
         targets = [at(out, start) for start in starts]
         writes = {
