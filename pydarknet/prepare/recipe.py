@@ -21,7 +21,7 @@ Size = tuple[int, int]  # width, height
 # In pixels of the input
 SMALL_BOX, LARGE_BOX = 10, 256  # four fifths of the boxes should be over the one, and 95% under the other
 SHORTEST_SIDE, LONGEST_SIDE = 320, 1280  # the range of the longer side
-LEAST_WINDOW = 96
+LEAST_WINDOW = 128
 BATCH_PIXELS = 200_000
 
 MOST_ENLARGEMENT = 2
@@ -110,7 +110,7 @@ class Recipe(TemplateRecipe):
 
         self.window = self.size
         if not any(isinstance(layer, Avgpool) for layer in template.layers):  # which sees the whole input
-            w, h = _rounded(np.maximum(1.6 * np.percentile(boxes, 90, axis=0), LEAST_WINDOW), step)
+            w, h = _rounded(np.maximum(1.4 * np.percentile(boxes, 95, axis=0), LEAST_WINDOW), step)
             self.window = min(w, self.size[0]), min(h, self.size[1])
         pixels = math.prod(self.window)
         self.batch = overrides.batch or (16 if 16 * pixels <= BATCH_PIXELS else 8)
@@ -175,9 +175,9 @@ class Recipe(TemplateRecipe):
         }
 
     def head_options(self, head: DetectionHead) -> Options:
-        options: Options = {"jitter": 0.1, "resize": 1.2, "prior": 0.01}
+        options: Options = {"jitter": 0.2, "resize": 1.4, "prior": 0.01}
         if isinstance(head, YoloV5):
-            options |= {"loss": "yolov5-darknet", "scale_x_y": 2, "box_gain": 0.1, "obj_gain": 0.3}
+            options |= {"loss": "yolov5-darknet", "scale_x_y": 2, "box_gain": 0.1, "obj_gain": 0.5}
             options |= {"cls_gain": f"{0.05 * self.dataset.classes:g}", "balance": 1}
         elif head.loss_function == "forward_yolo_layer":  # the fork's dialect would bring the fork's loss
             options["loss"] = "yolov3"

@@ -6,8 +6,8 @@ It is shallow, and nearly all 3 × 3 convolutions, which Winograd's algorithm ma
 from stock import Net
 
 ANCHORS = [(12, 16), (32, 36), (64, 80), (160, 160)]
-HEAD = {"loss": "yolov5-darknet", "scale_x_y": 2, "prior": 0.01, "jitter": 0.1, "resize": 1.2}
-GAINS = {"box_gain": 0.1, "obj_gain": 0.3, "cls_gain": 4, "balance": 1}
+HEAD = {"loss": "yolov5-darknet", "scale_x_y": 2, "prior": 0.01, "jitter": 0.2, "resize": 1.4}
+GAINS = {"box_gain": 0.1, "obj_gain": 0.5, "cls_gain": 4, "balance": 1}
 
 
 def quick() -> Net:
