@@ -130,13 +130,16 @@ def burst(work: Work, seconds: float) -> float:
 
 def compare_times(case: Case, args: argparse.Namespace) -> None:
     works = dict(contender for name in args.peers for contender in case.peer(name))
-    works = {"pydarknet": case.ours(), **works}
+    print_times(case.title, {"pydarknet": case.ours(), **works}, args.rounds, len(case.images))
+
+
+def print_times(title: str, works: dict[str, Work], count: int, images: int = 1) -> None:
     for work in works.values():
         work()
-    rounds = [{name: burst(work, 1.0) for name, work in works.items()} for _ in range(args.rounds)]
-    print(f"{case.title}: ms per image (least to most), and that time / ours")
+    rounds = [{name: burst(work, 1.0) for name, work in works.items()} for _ in range(count)]
+    print(f"{title}: ms per image (least to most), and that time / ours")
     for name in works:
-        times = [1e3 * each[name] / len(case.images) for each in rounds]
+        times = [1e3 * each[name] / images for each in rounds]
         ratio = statistics.median(each[name] / each["pydarknet"] for each in rounds)
         spread = f"({min(times):.2f} to {max(times):.2f})"
         print(f"  {name:24} {statistics.median(times):10.2f} {spread:>24} {ratio:6.2f}", flush=True)

@@ -51,7 +51,7 @@ def open_vino_int8(path: Path, images: np.ndarray, threads: int) -> Predictor:
     return open_vino(model, images, threads)
 
 
-def ncnn_net(path: Path, images: np.ndarray, threads: int) -> Predictor:
+def load_ncnn(path: Path, threads: int) -> Callable[[ncnn.Mat], list[np.ndarray]]:
     _run(Path(sys.executable).with_name("pnnx"), path, "fp16=0")
     net = ncnn.Net()
     net.opt.num_threads = threads
@@ -61,12 +61,17 @@ def ncnn_net(path: Path, images: np.ndarray, threads: int) -> Predictor:
     net.load_model(str(path.with_suffix(".ncnn.bin")))
     names = sorted(net.output_names())
 
-    def predict_one(image: np.ndarray) -> list[np.ndarray]:
+    def predict_one(image: ncnn.Mat) -> list[np.ndarray]:
         with net.create_extractor() as extractor:
-            extractor.input("in0", ncnn.Mat(image))
+            extractor.input("in0", image)
             return [np.asarray(extractor.extract(name)[1])[None] for name in names]
 
-    return lambda: [predict_one(image) for image in images[::-1]][-1]  # the first image's outputs
+    return predict_one
+
+
+def ncnn_net(path: Path, images: np.ndarray, threads: int) -> Predictor:
+    predict_one = load_ncnn(path, threads)
+    return lambda: [predict_one(ncnn.Mat(image)) for image in images[::-1]][-1]  # the first image's outputs
 
 
 def mnn_net(path: Path, images: np.ndarray, threads: int) -> Predictor:
