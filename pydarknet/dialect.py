@@ -170,6 +170,8 @@ def _signs_of_the_fork(sections: Sequence[Section]) -> Iterator[tuple[str, str]]
             yield section.kind, f"only the fork reads {section.where()}"
         for key, option in section.options.items():
             line = f"{key}={option.value.rstrip(', ').lower()}"
+            if (section.kind, key) == ("crop", "flip"):  # the original reads it there
+                continue
             if FORK_KEYS.fullmatch(key) or FORK_LINES.fullmatch(f"{section.kind} {line}"):
                 yield key, f"{section.where(key)} has {line}, which only the fork reads"
 
@@ -183,6 +185,8 @@ def _side_effects(reason: str, otherwise: Dialect, sections: Sequence[Section]) 
         "crops": "training crops its images",
         "backup_suffix": f"the checkpoint is NAME{new.backup_suffix}",
     }
+    if not any(section.kind == "yolo" for section in sections):
+        del changes["loss"]
     differing = [text for field, text in changes.items() if getattr(old, field) != getattr(new, field)]
     return (
         f"{reason}, so the dialect is {new.name} instead of {old.name}. With that, {', '.join(differing)}. "

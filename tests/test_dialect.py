@@ -129,3 +129,11 @@ def test_a_guess_that_rests_on_little_says_what_else_changes(tmp_path, caplog, l
     assert Architecture(cfg, weights=weights).dialect == dialect.ALEXEYAB
     parts = "flip=0", "the loss of yolov4", "stretched", "0.25 instead of 0.5", "add dialect=pjreddie"
     assert [all(part in message for part in parts) for message in caplog.messages] == [True] * warns
+
+
+def test_the_flip_of_a_crop_layer_is_the_originals(tmp_path):
+    cfg = tmp_path / "net.cfg"
+    cfg.write_text(
+        "[net]\nwidth=8\nheight=8\nchannels=3\n[crop]\ncrop_width=4\ncrop_height=4\nflip=1\n[softmax]"
+    )
+    assert Architecture(cfg).dialect == dialect.PJREDDIE

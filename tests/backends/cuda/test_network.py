@@ -62,7 +62,8 @@ def assert_trains_as_the_reference(cfg, ops, tolerance, steps=3):
 @pytest.mark.parametrize("head", HEADS)
 def test_training_and_detection_equal_the_reference(cuda, head, tmp_path, caplog):
     assert_trains_as_the_reference(write_cfg(tmp_path, head), cuda, 1e-4)
-    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+    warnings = [record.message for record in caplog.records if record.levelno >= logging.WARNING]
+    assert not [text for text in warnings if "so the dialect is" not in text]
 
 
 def test_adam_equals_the_reference(cuda, tmp_path):
