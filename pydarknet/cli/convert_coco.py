@@ -41,4 +41,4 @@ def write_and_report(annotations: "Annotations", name: str, results: str) -> Non
         source = os.path.relpath(os.path.commonpath([Path(folder).absolute() for folder in folders]))
         purpose = "hold some images out for validation, and "
     print(f"To {purpose}fit a cfg to these classes:")
-    print(f"  {pydarknet_command('init', source, '-from', 'yolov3-tiny.cfg')}")
+    print(f"  {pydarknet_command('init', source)}")

@@ -89,7 +89,7 @@ def run(args: argparse.Namespace) -> None:
     files: dict[str, str | bytes] = dict(job.pending)
     with TemporaryDirectory(prefix="pydarknet-") as folder:
         trial = Path(folder, "trial.cfg")
-        trial.write_bytes(generator.text(TRIAL_ITERATIONS).encode(errors="surrogateescape"))
+        write_new({str(trial): generator.text(TRIAL_ITERATIONS)}, "try again")
         log.info("Timing some steps on this machine")
         options = {name: getattr(args, name) for name in ("dialect", "device", "threads")}
         costs = measure_costs(trial, job.dataset, job.validation_images, **options)

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -188,7 +189,7 @@ def test_a_full_disk_leaves_nothing_of_init(run):
     line, before = f"init job/images -from {CFG} -out new/cells", files()
     with files_limited_to(300):
         result = run(line)
-    assert (result.status, "cannot write new/cells.cfg" in result.err) == (1, True)
+    assert (result.status, bool(re.search(r"cannot write .*\.cfg", result.err))) == (1, True)
     assert files() == before
     assert run(line).status == 0
 

@@ -35,11 +35,11 @@ def chosen(tmp_path, monkeypatch, cli, untimed):
 @pytest.mark.parametrize(
     ("size", "side", "wanted", "window"),
     [
-        ((1920, 1080), 20, (960, 544), (96, 96)),  # at half the size, a box has the 10 pixels that it needs
-        ((1920, 1080), 4, (1280, 704), (96, 96)),
+        ((1920, 1080), 20, (960, 544), (128, 128)),  # at half the size, a box has the 10 pixels that it needs
+        ((1920, 1080), 4, (1280, 704), (128, 128)),
         ((640, 480), 150, (320, 256), (128, 128)),
         ((480, 640), 440, (256, 320), (256, 320)),
-        ((64, 64), 30, (128, 128), (96, 96)),
+        ((64, 64), 30, (128, 128), (128, 128)),
     ],
 )
 def test_the_input_follows_the_images_and_the_boxes(chosen, size, side, wanted, window):

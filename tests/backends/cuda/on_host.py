@@ -7,7 +7,7 @@ from backends.cuda.devices import HostDevice
 
 from pydarknet.backends import cuda
 from pydarknet.backends.cuda import cache
-from pydarknet.cli import main
+from pydarknet.cli import main, trainer
 
 
 def open_gpu(index, precision):
@@ -19,5 +19,6 @@ def open_gpu(index, precision):
 
 if __name__ == "__main__":
     cuda.count_gpus, cuda.open_gpu = lambda: 2, open_gpu
+    trainer.has_cuda_extra = lambda wanted: True
     cache.folder = lambda: Path(__file__).with_name("__pycache__")  # beside the stand-in's kernels
     sys.exit(main(sys.argv[1:]))
