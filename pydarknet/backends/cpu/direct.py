@@ -212,7 +212,7 @@ def _convolve(
             width, panel = min(NR, end - column), filters + column // NR * panel_step
             for j in range(0, NR, LANES):
                 store(biases + j, bias_at(epilogue, column + j, width - j))
-            sums = Sums(out + column, biases, True, epilogue.slope, added + column, *adds)
+            sums = Sums(out + column, biases, True, epilogue.slope, added + column, *adds, panel + panel_step)
             source = padded + column * tables.lanewise
             multiply(sums, source, strip, panel, min(STRIP, pixels - start), width, depth)
     if needs_extra_pass(epilogue):
@@ -249,7 +249,7 @@ def _convolve_and_pool(
             width, target = min(NR, out.c - column), pixel_at(out, block.n, block.y // 2, start // 4) + column
             for j in range(0, NR, LANES):
                 store(biases + j, bias_at(epilogue, column + j, width - j))
-            sums = Sums(whole, biases, True, 1.0, whole, False, False)
+            sums = Sums(whole, biases, True, 1.0, whole, False, False, filters)
             multiply(
                 sums, padded, strip, filters + column * depth, pixels, (width + LANES - 1) & -LANES, depth
             )
@@ -330,5 +330,5 @@ def _gradient(
                 b = panel
             sums = out + (copy * copy_step + (column * inputs + channel * NR) * taps)
             multiply_packed(
-                sums, padded + column * tables.lanewise, tables, b, channels * taps, width, pixels, True
+                sums, padded + column * tables.lanewise, tables, b, channels * taps, width, pixels, True, b
             )

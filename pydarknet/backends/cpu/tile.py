@@ -24,13 +24,15 @@ from numba.extending import intrinsic
 
 from pydarknet.backends.cpu import vector
 from pydarknet.backends.cpu.kernel import offsets
-from pydarknet.backends.cpu.machine import LANES, MR, NR, NV
-from pydarknet.backends.cpu.vector import I1, I32, VECTOR, broadcast, call, read, write, write_some
+from pydarknet.backends.cpu.machine import LANES, LINE, MR, NR, NV
+from pydarknet.backends.cpu.vector import I1, I32, VECTOR, broadcast, call, fetch, read, write, write_some
 from pydarknet.jit import Floats, Ints, compile_for_c, scalar
 
 I64, FLOATS, INTS = ir.IntType(64), ir.FloatType().as_pointer(), I32.as_pointer()
 OPERANDS = I64, FLOATS, INTS, INTS, INTS, FLOATS, I64, I64, I64
-VARIANT = ir.FunctionType(ir.VoidType(), [*OPERANDS, FLOATS, FLOATS, I1, ir.DoubleType(), FLOATS, I1, I1])
+VARIANT = ir.FunctionType(
+    ir.VoidType(), [*OPERANDS, FLOATS, FLOATS, I1, ir.DoubleType(), FLOATS, I1, I1, FLOATS]
+)
 
 
 class OffsetTables(NamedTuple):
@@ -56,14 +58,31 @@ class Sums(NamedTuple):
     addend: Floats
     adds_first: bool  # before the slope
     adds_last: bool
+    ahead: Floats  # as much as b is prefetched from here, a line at each step of the depth
 
 
 @scalar
 def multiply_packed(
-    c: Floats, a: Floats, tables: OffsetTables, b: Floats, height: int, width: int, depth: int, add: bool
+    c: Floats,
+    a: Floats,
+    tables: OffsetTables,
+    b: Floats,
+    height: int,
+    width: int,
+    depth: int,
+    add: bool,
+    ahead: Floats,
 ) -> None:
     """Overwrite c, which is (height, NR), or `add` to it. Whole vectors are written."""
-    multiply(Sums(c, c, False, 1.0, c, False, add), a, tables, b, height, (width + LANES - 1) & -LANES, depth)
+    multiply(
+        Sums(c, c, False, 1.0, c, False, add, ahead),
+        a,
+        tables,
+        b,
+        height,
+        (width + LANES - 1) & -LANES,
+        depth,
+    )
 
 
 @scalar
@@ -125,7 +144,7 @@ def _emit_variants(typing: Any) -> Any:
 def _emit_tiles(builder: Any, lanewise: int, vectors: int, height: int, *operands: Any) -> None:
     """For each tile, height × vectors sums stay in registers for the whole depth."""
     tiles, a, rows, steps, places, b, b_step, depth, tail = operands[:9]
-    out, biases, has_biases, slope, addend, adds_first, adds_last = operands[9:]
+    out, biases, has_biases, slope, addend, adds_first, adds_last, ahead = operands[9:]
     cells = {key: cgutils.alloca_once(builder, VECTOR) for key in product(range(height), range(vectors))}
 
     def at(pointer: Any, offset: Any) -> Any:
@@ -149,7 +168,11 @@ def _emit_tiles(builder: Any, lanewise: int, vectors: int, height: int, *operand
                 builder.store(read(builder, at(biases, v * LANES)), cell)
 
         sources = [at(a, look_up(rows, number)) for number in numbers]
+        part = builder.select(builder.icmp_signed("<", tile, I64(NR // LINE)), tile, I64(0))
+        wanted = at(ahead, builder.mul(part, builder.mul(depth, I64(LINE))))
         with _loop(builder, depth) as k:
+            if not lanewise and vectors > 1:
+                fetch(builder, at(wanted, builder.mul(k, I64(LINE))))
             step, panel_row = look_up(steps, k), at(b, builder.mul(k, b_step))
             columns = [read(builder, at(panel_row, v * LANES)) for v in range(vectors)]
             for (r, v), cell in cells.items():

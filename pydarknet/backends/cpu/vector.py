@@ -59,6 +59,10 @@ def read(builder: Any, pointer: Any) -> Any:
     return builder.load(builder.bitcast(pointer, VECTOR.as_pointer()), align=4)
 
 
+def fetch(builder: Any, pointer: Any) -> None:
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
+
+
 def write(builder: Any, pointer: Any, value: Any) -> None:
     builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=4)
 
@@ -156,7 +160,7 @@ def prefetch(typing: Any, pointer: Any) -> Any:
     """Start bringing a cache line into L2. Any address is safe."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), values[0], I32(0), I32(2), I32(1))
+        fetch(builder, values[0])
 
     return types.void(pointer), emit
 

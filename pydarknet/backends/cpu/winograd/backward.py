@@ -6,9 +6,9 @@ import numpy as np
 
 from pydarknet.backends.cpu.filters import Partition, part_of
 from pydarknet.backends.cpu.kernel import Launch, Map, Task, kernel, pixel_at
-from pydarknet.backends.cpu.machine import LANES, LINE, NR
+from pydarknet.backends.cpu.machine import LANES, NR
 from pydarknet.backends.cpu.tile import OffsetTables, multiply_packed
-from pydarknet.backends.cpu.vector import load, prefetch
+from pydarknet.backends.cpu.vector import load
 from pydarknet.backends.cpu.winograd import tiling
 from pydarknet.backends.cpu.winograd.tiling import Tiles
 from pydarknet.backends.cpu.winograd.transforms import apply_a, apply_gt, load_six, store_all
@@ -63,13 +63,19 @@ def _gradient(
                     out + (copy * copy_step + (column * x.c + (channel + c) * NR) * 9),
                 )
                 for i in range(36):
-                    for line in range(i * height * NR // 4, (i + 1) * height * NR // 4, LINE):
-                        prefetch(raw + line)
                     t, end = tiling.tiles_using(tiles, block, i)
                     a = inputs + ((c // tiles.chunk * 36 + i) * input_plane + t * tiles.chunk)
                     b = deltas + (i * output_plane + t * NR)
                     multiply_packed(
-                        sums + i * tiling.FILTER_PLANE, a, tables, b, height, width, end - t, False
+                        sums + i * tiling.FILTER_PLANE,
+                        a,
+                        tables,
+                        b,
+                        height,
+                        width,
+                        end - t,
+                        False,
+                        raw + i * height * NR // 4,
                     )
                 _add_filters(sums, height, width, spare, raw)
 

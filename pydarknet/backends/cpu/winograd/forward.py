@@ -10,7 +10,7 @@ from pydarknet.backends.cpu.filters import Layout
 from pydarknet.backends.cpu.kernel import Launch, Map, Task, ceil_div, kernel, pixel_at
 from pydarknet.backends.cpu.machine import L2, LANES, LINE, MR, NR
 from pydarknet.backends.cpu.tile import OffsetTables, multiply_packed
-from pydarknet.backends.cpu.vector import Vector, load, load_some, prefetch, splat, store, store_some
+from pydarknet.backends.cpu.vector import Vector, load, load_some, splat, store, store_some
 from pydarknet.backends.cpu.winograd import tiling
 from pydarknet.backends.cpu.winograd.tiling import Tiles
 from pydarknet.backends.cpu.winograd.transforms import apply_at, apply_g, load_six, prefetch_all, store_all
@@ -58,8 +58,7 @@ def _convolve(
         depth, raw = min(tiles.chunk, x.c - c), filters + (column * x.c + c * NR) * 9
         _transform_filters(raw, depth, transformed)
         for i in range(36):
-            for line in range(i * depth * NR // 4, (i + 1) * depth * NR // 4, LINE):  # the next filters
-                prefetch(raw + (depth * 9 * NR + line))
+            ahead = raw + (36 + i) * depth * NR // 4  # a part of the next filters
             sums, (first, end) = outputs + i * output_plane, tiling.tiles_using(tiles, block, i)
             if c == 0:
                 _clear(sums, first)
@@ -68,7 +67,7 @@ def _convolve(
                 inputs + ((c // tiles.chunk * 36 + i) * input_plane + first * tiles.chunk),
                 transformed + i * tiling.FILTER_PLANE,
             )
-            multiply_packed(sums + first * NR, a, tables, b, end - first, width, depth, c > 0)
+            multiply_packed(sums + first * NR, a, tables, b, end - first, width, depth, c > 0, ahead)
     for t in range(count):
         coming = tiling.corner_of(tiles, start + t + 1)
         if not is_given(epilogue.pooled.data):
