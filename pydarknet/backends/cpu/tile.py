@@ -24,8 +24,19 @@ from numba.extending import intrinsic
 
 from pydarknet.backends.cpu import vector
 from pydarknet.backends.cpu.kernel import offsets
-from pydarknet.backends.cpu.machine import LANES, LINE, MR, NR, NV
-from pydarknet.backends.cpu.vector import I1, I32, VECTOR, broadcast, call, fetch, read, write, write_some
+from pydarknet.backends.cpu.machine import LANES, LINE, MR, NR, NV, PREFETCHING_TILES
+from pydarknet.backends.cpu.vector import (
+    I1,
+    I32,
+    VECTOR,
+    broadcast,
+    call,
+    fetch,
+    prefetch,
+    read,
+    write,
+    write_some,
+)
 from pydarknet.jit import Floats, Ints, compile_for_c, scalar
 
 I64, FLOATS, INTS = ir.IntType(64), ir.FloatType().as_pointer(), I32.as_pointer()
@@ -58,7 +69,16 @@ class Sums(NamedTuple):
     addend: Floats
     adds_first: bool  # before the slope
     adds_last: bool
-    ahead: Floats  # as much as b is prefetched from here, a line at each step of the depth
+    ahead: Floats  # with PREFETCHING_TILES, as many floats as b has are prefetched from here
+
+
+@scalar
+def prefetch_part(start: Floats, part: int, floats: int) -> Floats:
+    """Prefetch one of some equal parts, or leave that to the product that gets the result as `ahead`."""
+    if not PREFETCHING_TILES:
+        for line in range(0, floats, LINE):
+            prefetch(start + (part * floats + line))
+    return start + part * floats
 
 
 @scalar
@@ -168,11 +188,18 @@ def _emit_tiles(builder: Any, lanewise: int, vectors: int, height: int, *operand
                 builder.store(read(builder, at(biases, v * LANES)), cell)
 
         sources = [at(a, look_up(rows, number)) for number in numbers]
+        # Prefetch the output, a share of `ahead`, and, if `a` is dense, the rows of three tiles later.
+        prefetches = PREFETCHING_TILES and not lanewise and vectors > 1
+        if prefetches:
+            for r, v in cells:
+                fetch(builder, at(at(out, look_up(places, numbers[r])), v * LANES))
         part = builder.select(builder.icmp_signed("<", tile, I64(NR // LINE)), tile, I64(0))
-        wanted = at(ahead, builder.mul(part, builder.mul(depth, I64(LINE))))
+        later_b = at(ahead, builder.mul(part, builder.mul(depth, I64(LINE))))
+        later_a = at(sources[0], builder.mul(depth, I64(3 * MR)))
         with _loop(builder, depth) as k:
-            if not lanewise and vectors > 1:
-                fetch(builder, at(wanted, builder.mul(k, I64(LINE))))
+            if prefetches:
+                fetch(builder, at(later_a, builder.mul(k, I64(height))))
+                fetch(builder, at(later_b, builder.mul(k, I64(LINE))))
             step, panel_row = look_up(steps, k), at(b, builder.mul(k, b_step))
             columns = [read(builder, at(panel_row, v * LANES)) for v in range(vectors)]
             for (r, v), cell in cells.items():

@@ -7,7 +7,7 @@ import numpy as np
 from pydarknet.backends.cpu.filters import Partition, part_of
 from pydarknet.backends.cpu.kernel import Launch, Map, Task, kernel, pixel_at
 from pydarknet.backends.cpu.machine import LANES, NR
-from pydarknet.backends.cpu.tile import OffsetTables, multiply_packed
+from pydarknet.backends.cpu.tile import OffsetTables, multiply_packed, prefetch_part
 from pydarknet.backends.cpu.vector import load
 from pydarknet.backends.cpu.winograd import tiling
 from pydarknet.backends.cpu.winograd.tiling import Tiles
@@ -75,7 +75,7 @@ def _gradient(
                         width,
                         end - t,
                         False,
-                        raw + i * height * NR // 4,
+                        prefetch_part(raw, i, height * NR // 4),
                     )
                 _add_filters(sums, height, width, spare, raw)
 

@@ -9,7 +9,7 @@ from pydarknet.backends.cpu.epilogue import Epilogue, apply_epilogue, bias_at, l
 from pydarknet.backends.cpu.filters import Layout
 from pydarknet.backends.cpu.kernel import Launch, Map, Task, ceil_div, kernel, pixel_at
 from pydarknet.backends.cpu.machine import L2, LANES, LINE, MR, NR
-from pydarknet.backends.cpu.tile import OffsetTables, multiply_packed
+from pydarknet.backends.cpu.tile import OffsetTables, multiply_packed, prefetch_part
 from pydarknet.backends.cpu.vector import Vector, load, load_some, splat, store, store_some
 from pydarknet.backends.cpu.winograd import tiling
 from pydarknet.backends.cpu.winograd.tiling import Tiles
@@ -58,7 +58,7 @@ def _convolve(
         depth, raw = min(tiles.chunk, x.c - c), filters + (column * x.c + c * NR) * 9
         _transform_filters(raw, depth, transformed)
         for i in range(36):
-            ahead = raw + (36 + i) * depth * NR // 4  # a part of the next filters
+            ahead = prefetch_part(raw + depth * 9 * NR, i, depth * NR // 4)  # of the next filters
             sums, (first, end) = outputs + i * output_plane, tiling.tiles_using(tiles, block, i)
             if c == 0:
                 _clear(sums, first)
