@@ -72,11 +72,11 @@ class DeviceParameters:
             yield from (array for name, array in state.items() if name.endswith((".gradient", ".sums")))
 
     def share_batches(self, add_up: Callable[[Sequence[Array]], None], leads: bool) -> None:
-        """Other processes accumulate the rest of each batch. `add_up` sums arrays over them all, in place.
+        """Data-parallel training. `add_up` is an all-reduce: it sums arrays over all ranks, in place.
 
-        A commit adds gradients to the momentum, and statistics to the rolling ones. All but the one
-        process that `leads` add theirs to zeros, so that the sum holds the past just once. And the
-        sum is taken in C's layout, which is the same on every backend.
+        The momentum and the rolling statistics are all-reduced with this batch's terms added. Only the
+        rank that `leads` keeps their old values, so the sum counts those once. The arrays are in C's
+        layout, which is the same on every backend.
         """
         self._add_up, self._leads, self._update = add_up, leads, []
 

@@ -1,1 +1,1 @@
-"""Training a detector: the schedule, the loop, and checkpoints that resume exactly."""
+"""Training: the schedule, the loop, and checkpoints that resume exactly."""
