@@ -15,8 +15,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pydarknet.backends.cpu.kernel import Launch, ceil_div, kernel, offsets
-from pydarknet.backends.cpu.machine import LINE, NR
+from pydarknet.backends.cpu.kernel import Launch, Task, ceil_div, kernel, offsets
+from pydarknet.backends.cpu.machine import LANES, LINE, NR
+from pydarknet.backends.cpu.vector import (
+    load,
+    load_some,
+    prefetch,
+    splat,
+    store,
+    store_some,
+    transpose_square,
+)
 from pydarknet.backends.geometry import Convolution, Window
 from pydarknet.jit import Floats, Ints, is_given, scalar
 
@@ -87,53 +96,63 @@ def pack(
     layout = Layout.of(conv, backward)
     swapped = backward and not layout.depthwise
     per_filter = weights[0].size
-    input_step, output_step = (per_filter, layout.taps) if swapped else (layout.taps, per_filter)
 
     order = [tap for phase in phases(conv.window, backward) for tap, _, _ in phase.taps]
     channel, place = np.indices((layout.inputs, layout.taps))
-    sources = channel * input_step + np.array(order)
     rows = channel * layout.taps + place if layout.winograd else place * layout.inputs + channel
-    shape = layout.panels, layout.outputs, layout.inputs * layout.taps, output_step
-    tables = offsets(sources), offsets(rows)
-    return _pack(
-        layout.groups * layout.panels, weights, gain, *shape, *tables, weights.size // layout.groups, out
-    )
+    rows = offsets(rows[:, np.argsort(order)])  # by input channel and tap, as the weights lie
+    depth = layout.inputs * layout.taps
+    runs = (layout.taps, per_filter, layout.taps) if swapped else (depth, 0, per_filter)
+    shape = layout.panels, layout.outputs, depth, *runs, weights.size // layout.groups
+    return _pack(layout.groups * layout.panels, weights, gain, *shape, rows, out, scratch=LANES * LANES)
 
 
 @kernel
 def _pack(
-    task: int,
+    task: Task,
     weights: Floats,
     gain: Floats,
     panels: int,
     outputs: int,
     depth: int,
+    run: int,
+    run_step: int,
     output_step: int,
-    sources: Ints,
-    rows: Ints,
     group_step: int,
+    rows: Ints,
     out: Floats,
 ) -> None:
-    """One panel: out[rows[k], j] = weights[sources[k] + j·output_step] · gain[j]."""
-    group, first = task // panels, task % panels * NR
-    panel = out + task * depth * NR
-    for start in range(0, depth, LINE):
-        for j in range(min(NR, outputs - first)):
-            source = weights + (group * group_step + (first + j) * output_step)
-            factor = gain[group * outputs + first + j] if is_given(gain) else np.float32(1)
-            for k in range(start, min(start + LINE, depth)):
-                panel[rows[k] * NR + j] = source[sources[k]] * factor
+    """One panel. An output's weights are runs of adjacent values, transposed a square at a time."""
+    group, first, square = task.number // panels, task.number % panels * NR, task.scratch
+    for number in range(depth // run):
+        for lane in range(0, min(NR, outputs - first), LANES):
+            column, target = first + lane, out + (task.number * depth * NR + lane)
+            source, count = (
+                weights + (group * group_step + number * run_step + column * output_step),
+                outputs - column,
+            )
+            factors = load_some(gain + (group * outputs + column), count) if is_given(gain) else splat(1)
+            if output_step == 1:  # one weight for each output: they are a vector already
+                store(target + rows[number] * NR, load_some(source, count) * factors)
+                continue
+            for start in range(0, run, LANES):
+                for j in range(LANES):
+                    some = run - start if j < count else 0
+                    store(square + j * LANES, load_some(source + (j * output_step + start), some))
+                transpose_square(square)
+                for k in range(min(LANES, run - start)):
+                    store(target + rows[number * run + start + k] * NR, load(square + k * LANES) * factors)
 
 
 def collect(conv: Convolution, gradient: np.ndarray, updates: np.ndarray) -> Launch:
     layout = Layout.of(conv)
     sizes = layout.panels, layout.outputs, layout.inputs * layout.taps, len(gradient), gradient[0].size
-    return _collect(layout.groups * layout.panels, gradient, *sizes, updates)
+    return _collect(layout.groups * layout.panels, gradient, *sizes, updates, scratch=LANES * LANES)
 
 
 @kernel
 def _collect(
-    task: int,
+    task: Task,
     gradient: Floats,
     panels: int,
     outputs: int,
@@ -143,20 +162,21 @@ def _collect(
     updates: Floats,
 ) -> None:
     """One panel: add its copies, in order, to C's layout, and zero them."""
-    group, first = task // panels, task % panels * NR
-    panel = gradient + task * depth * NR
-    for copy in range(1, copies):
-        for i in range(depth * NR):
-            panel[i] += panel[copy * copy_step + i]
-            panel[copy * copy_step + i] = 0
-    for start in range(0, depth, 4 * LINE):
-        end = min(start + 4 * LINE, depth)
-        for j in range(min(NR, outputs - first)):
-            row = updates + (group * outputs + first + j) * depth
-            for k in range(start, end):
-                row[k] += panel[k * NR + j]
-        for i in range(start * NR, end * NR):
-            panel[i] = 0
+    group, first, square = task.number // panels, task.number % panels * NR, task.scratch
+    for start in range(0, depth, LANES):
+        for lane in range(0, min(NR, outputs - first), LANES):
+            for k in range(min(LANES, depth - start)):
+                at, total = gradient + ((task.number * depth + start + k) * NR + lane), splat(0)
+                for copy in range(copies):
+                    prefetch(at + (copy * copy_step + LANES * NR))
+                    total += load(at + copy * copy_step)
+                    store(at + copy * copy_step, splat(0))
+                store(square + k * LANES, total)
+            transpose_square(square)
+            for j in range(min(LANES, outputs - first - lane)):
+                row = updates + ((group * outputs + first + lane + j) * depth + start)
+                prefetch(row + 2 * LINE)
+                store_some(row, load_some(row, depth - start) + load(square + j * LANES), depth - start)
 
 
 class Partition(NamedTuple):

@@ -165,6 +165,26 @@ def prefetch(typing: Any, pointer: Any) -> Any:
     return types.void(pointer), emit
 
 
+@intrinsic
+def transpose_square(typing: Any, pointer: Any) -> Any:
+    """LANES vectors, in place. Each round interleaves the first half of them with the second."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        places, half = [builder.gep(values[0], [I32(i * LANES)]) for i in range(LANES)], LANES // 2
+        rows = [read(builder, place) for place in places]
+        orders = [INTEGERS([start + i // 2 + i % 2 * LANES for i in range(LANES)]) for start in (0, half)]
+        for _ in range(half.bit_length()):
+            rows = [
+                builder.shuffle_vector(rows[i], rows[half + i], order)
+                for i in range(half)
+                for order in orders
+            ]
+        for place, row in zip(places, rows, strict=True):
+            write(builder, place, row)
+
+    return types.void(pointer), emit
+
+
 @type_callable(operator.add)
 def _type_pointer_sum(context: Any) -> Any:
     return lambda a, b: a if isinstance(a, types.CPointer) and isinstance(b, types.Integer) else None
