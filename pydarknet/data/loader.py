@@ -19,6 +19,7 @@ from pydarknet.resources import ThreadPool, usable_cores
 
 MAX_THREADS = 16
 TASK_PIXELS = 1 << 16  # smaller samples share a task, which costs as much to start as one of them
+SMALL_BATCH = 1 << 18  # pixels. Making one is mostly Python, so threads that share it wait for the GIL
 STREAM = 0x10AD  # keeps these random numbers apart from others that come from the same seed
 OUTAGE_SECONDS = 60  # for so long, a file that cannot be opened is tried again
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 2.0  # seconds between two tries
@@ -91,7 +92,7 @@ class Loader:
         self._pool = ThreadPool(self._threads, "loader")
         self._closed = threading.Event()
         self._iterations = iter(range(start + 1, stop + 1))
-        self._pending = self._begin_batch()
+        self._pending = self._begin_batch(hurry=True)
 
     def __enter__(self) -> Self:
         return self
@@ -109,18 +110,22 @@ class Loader:
         if self._pending is None:
             raise StopIteration
         images, tasks = self._pending
+        is_late = not all(task.done() for task in tasks)
         truths = [truth for task in tasks for truth in task.result()]
         self.augmenter.finish()
-        self._pending = self._begin_batch()
+        self._pending = self._begin_batch(hurry=is_late)
         return images, truths
 
-    def _begin_batch(self) -> tuple[Array, list[Future[list[np.ndarray]]]] | None:
+    def _begin_batch(self, hurry: bool) -> tuple[Array, list[Future[list[np.ndarray]]]] | None:
+        """One thread makes a small batch, unless the network had to wait for the last."""
         iteration = next(self._iterations, None)
         if iteration is None:
             return None
         width, height = self.size(iteration)
         images = self.augmenter.new_batch((len(self.positions), self.channels, height, width))
         each = max(min(TASK_PIXELS // (width * height), len(images) // self._threads), 1)
+        if not hurry and len(images) * width * height <= SMALL_BATCH:
+            each = len(images)
         parts = (slice(first, first + each) for first in range(0, len(images), each))
         return images, [
             self._pool.submit(self._samples, iteration, self.positions[part], images[part]) for part in parts
