@@ -28,14 +28,28 @@ class ImageHeader(NamedTuple):
 
 def read_header(file: BinaryIO) -> ImageHeader:
     """Raises ValueError for a picture that is past a limit, before anything is allocated."""
+    _check_size(file)
+    return _header(file.read(12), os.fsencode(file.name))  # quicker than an open file, and never a URL
+
+
+def read_whole(file: BinaryIO) -> bytes:
+    """With the checks of `read_header`, and few system calls."""
+    _check_size(file)
+    data = file.read()
+    _header(data[:12], io.BytesIO(data))
+    return data
+
+
+def _check_size(file: BinaryIO) -> None:
     if os.fstat(file.fileno()).st_size > MAX_BYTES:
         raise ValueError(f"it is over the limit of {MAX_BYTES // MIB} MiB")
-    start = file.read(12)
+
+
+def _header(start: bytes, source: bytes | BinaryIO) -> ImageHeader:
     if HEIC_START.match(start):
         raise ValueError("it is in the HEIC format; convert it to JPEG or PNG")
     try:
-        name = os.fsencode(file.name)  # quicker than an open file, and never taken for a URL
-        info = imagesize.get_info(name, dpi=False, colors=False, channels=False, exif_rotation=False)
+        info = imagesize.get_info(source, dpi=False, colors=False, channels=False, exif_rotation=False)
     except Exception:  # of any kind, on a damaged header
         info = imagesize.ImageInfo()
     width, height = int(max(info.width, 0)), int(max(info.height, 0))

@@ -11,7 +11,14 @@ from typing import BinaryIO
 import cv2
 import numpy as np
 
-from pydarknet.data.decoding import DECODE_AS, ImageHeader, decode_image, is_rotated_png_or_webp, read_header
+from pydarknet.data.decoding import (
+    DECODE_AS,
+    ImageHeader,
+    decode_image,
+    is_rotated_png_or_webp,
+    read_header,
+    read_whole,
+)
 from pydarknet.data.pixels import resample
 from pydarknet.errors import DataError
 from pydarknet.formats.files import StrPath, looks_like, reason
@@ -27,9 +34,7 @@ def read_image(path: StrPath, channels: int = 3) -> np.ndarray:
     """The picture as a viewer shows it. Its format is told by its content, not by its suffix."""
     require_channels(channels)
     with _opened(path) as file:
-        read_header(file)
-        file.seek(0)
-        image = decode_image(file.read(), channels)
+        image = decode_image(read_whole(file), channels)
     if image is None:
         kind = looks_like(path)
         why = "it is damaged or cut short" if kind == "an image" else f"it looks like {kind}"

@@ -20,6 +20,7 @@ from pydarknet.resources import ThreadPool, usable_cores
 MAX_THREADS = 16
 TASK_PIXELS = 1 << 16  # smaller samples share a task, which costs as much to start as one of them
 SMALL_BATCH = 1 << 18  # pixels. Making one is mostly Python, so threads that share it wait for the GIL
+SLOW_SAMPLE = 0.0005  # seconds. One that takes longer is mostly decoding, which threads can share
 STREAM = 0x10AD  # keeps these random numbers apart from others that come from the same seed
 OUTAGE_SECONDS = 60  # for so long, a file that cannot be opened is tried again
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 2.0  # seconds between two tries
@@ -110,14 +111,15 @@ class Loader:
         if self._pending is None:
             raise StopIteration
         images, tasks = self._pending
-        is_late = not all(task.done() for task in tasks)
+        asked = time.perf_counter()
         truths = [truth for task in tasks for truth in task.result()]
+        waited = time.perf_counter() - asked
         self.augmenter.finish()
-        self._pending = self._begin_batch(hurry=is_late)
+        self._pending = self._begin_batch(hurry=waited > SLOW_SAMPLE * len(truths))
         return images, truths
 
     def _begin_batch(self, hurry: bool) -> tuple[Array, list[Future[list[np.ndarray]]]] | None:
-        """One thread makes a small batch, unless the network had to wait for the last."""
+        """One thread makes a small batch, unless the network had to wait long for the last."""
         iteration = next(self._iterations, None)
         if iteration is None:
             return None

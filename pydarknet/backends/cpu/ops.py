@@ -61,6 +61,7 @@ class CpuOps(Ops):
     batch_norm_backward = _launching(norm.backward)
     maxpool = _launching(pool.forward)
     maxpool_backward = _launching(pool.backward)
+    avgpool = _launching(pool.average)
     pack_filters = _launching(filters.pack)
     collect_gradient = _launching(filters.collect)
 

@@ -1,10 +1,10 @@
-"""Max pooling. A task is one line of the tensor that it writes."""
+"""Pooling. In max pooling, a task is one line of the tensor that it writes."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pydarknet.backends.cpu.kernel import Launch, Map, kernel, pixel_at
+from pydarknet.backends.cpu.kernel import Launch, Map, ceil_div, kernel, pixel_at
 from pydarknet.backends.cpu.machine import LANES
 from pydarknet.backends.cpu.vector import load_some, splat, store_some
 from pydarknet.backends.geometry import Window
@@ -96,3 +96,20 @@ def _backward(task: int, pool: Pool, argmax: Map, delta: Map, residual: Map, out
                     routed = where(is_argmax, load_some(pixel_at(delta, n, i, j) + c, out.c - c), 0.0)
                     place = pixel_at(out, n, y, j * pool.stride_x + shift) + c
                     store_some(place, load_some(place, out.c - c) + routed, out.c - c)
+
+
+def average(x: np.ndarray, out: np.ndarray) -> Launch:
+    return _average(len(x) * ceil_div(x.shape[3], LANES), x, out)
+
+
+@kernel
+def _average(task: int, x: Map, out: Map) -> None:
+    """One vector of channels of one image. Each line is summed on its own, which rounds less."""
+    vectors, total = (x.c - 1) // LANES + 1, splat(0)
+    n, c = task // vectors, task % vectors * LANES
+    for y in range(x.h):
+        line = splat(0)
+        for column in range(x.w):
+            line += load_some(pixel_at(x, n, y, column) + c, x.c - c)
+        total += line
+    store_some(pixel_at(out, n, 0, 0) + c, total / (x.h * x.w), x.c - c)
