@@ -4,6 +4,7 @@ So a window answers during a long iteration, and the work outlives a display tha
 which would end any process that is connected to it.
 """
 
+import ctypes
 import os
 import pickle
 import subprocess
@@ -85,6 +86,10 @@ def show_until_key(title: str, rgb: "np.ndarray", *, fullscreen: bool = False) -
 
 
 def _be_the_window() -> None:
+    # OpenCV's Linux wheels bring a libX11-xcb that does not fit a newer system's libX11. Xlib then takes
+    # some of Qt's events, and a window may stay black. The system's own goes first.
+    with suppress(OSError):
+        ctypes.CDLL("libX11-xcb.so.1", ctypes.RTLD_GLOBAL)
     import cv2
 
     title, any_key, fullscreen = pickle.load(sys.stdin.buffer)

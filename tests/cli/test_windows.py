@@ -47,7 +47,7 @@ def terminal(job, monkeypatch):
 
 @pytest.fixture
 def viewer(display, terminal, monkeypatch):
-    """Gives a function that waits for a window, takes its picture, and presses a key in it."""
+    """Gives a function that waits until a window is `painted`, says if it was, and presses a key in it."""
     monkeypatch.setenv("DISPLAY", display)
 
     def xdotool(*words):
@@ -55,37 +55,53 @@ def viewer(display, terminal, monkeypatch):
             ["xdotool", *words], check=True, capture_output=True, text=True, timeout=60
         ).stdout
 
-    def look(title, key):
+    def look(title, painted, key):
         handle = xdotool("search", "--sync", "--onlyvisible", "--name", f"^{title}$").split()[0]
-        for _ in range(100):
-            screen = np.asarray(ImageGrab.grab(xdisplay=display))
-            if len(np.unique(screen[::4, ::4].reshape(-1, 3), axis=0)) > 40:  # it has been painted
-                break
+        deadline = time.monotonic() + 60
+        while (
+            not (seen := painted(np.asarray(ImageGrab.grab(xdisplay=display))))
+            and time.monotonic() < deadline
+        ):
             time.sleep(0.1)
         xdotool("windowfocus", handle, "key", key)
-        return screen
+        return seen
 
     with ThreadPoolExecutor(1) as pool:
-        yield lambda title, key: pool.submit(look, title, key)
+        yield lambda *args: pool.submit(look, *args)
+
+
+def shows_a_plot(screen):
+    return (screen == 255).all(axis=2).sum() > 300_000
 
 
 def test_a_picture_stays_until_a_key(viewer, cli):
-    screen = viewer("predictions", "space")
+    blocks = cv2.imread("a.png")[20::40, 20::40, ::-1].reshape(-1, 3)
+
+    def shows_the_picture(screen):
+        return (
+            np.isin(blocks @ (65536, 256, 1), screen @ (65536, 256, 1)).sum() > 40
+        )  # of 48; labels hide some
+
+    seen = viewer("predictions", shows_the_picture, "space")
     result = cli(*TEST)
-    assert (result.status, "warning" in result.err) == (0, False)
-    colours = set(map(tuple, screen.result().reshape(-1, 3).tolist()))
-    blocks = cv2.imread("a.png")[20::40, 20::40, ::-1].reshape(-1, 3).tolist()
-    assert sum(tuple(block) in colours for block in blocks) > 40  # of 48; labels may hide some
+    assert (result.status, "warning" in result.err, seen.result()) == (0, False, True)
 
 
 def test_the_anchors_stay_until_a_key(viewer, cli):
-    screen = viewer("clusters", "q")
-    assert cli(*ANCHORS).status == 0
-    assert (screen.result() == 255).all(axis=2).sum() > 300_000
+    seen = viewer("clusters", shows_a_plot, "q")
+    assert (cli(*ANCHORS).status, seen.result()) == (0, True)
+
+
+def test_every_window_is_painted(viewer):
+    """With the wheel's own libX11-xcb, one in ten stays black on a busy machine."""
+    for _ in range(10):
+        seen = viewer("white", shows_a_plot, "q")
+        assert window.show_until_key("white", np.full((600, 800, 3), 255, np.uint8))
+        assert seen.result()
 
 
 def test_training_outlives_its_chart(viewer, cli, monkeypatch):
-    screen, real = viewer("chart_tiny.png", "Escape"), window.Window.show
+    seen, real = viewer("chart_tiny.png", shows_a_plot, "Escape"), window.Window.show
 
     def show_and_wait(chart, rgb):
         real(chart, rgb)
@@ -94,7 +110,7 @@ def test_training_outlives_its_chart(viewer, cli, monkeypatch):
     monkeypatch.setattr(window.Window, "show", show_and_wait)
     result = cli(*TRAIN)
     assert (result.status, "warning" in result.err, FINAL.exists()) == (0, False, True)
-    assert (screen.result() == 255).all(axis=2).sum() > 300_000
+    assert seen.result()
 
 
 def test_escape_ends_the_demo(viewer, cli, monkeypatch):
@@ -107,9 +123,9 @@ def test_escape_ends_the_demo(viewer, cli, monkeypatch):
             yield frames[0]
 
     monkeypatch.setattr(Video, "pictures", endless)
-    screen = viewer("Demo", "Escape")
+    seen = viewer("Demo", lambda screen: len(np.unique(screen[::4, ::4] @ (65536, 256, 1))) > 40, "Escape")
     result = cli(*DEMO, "-out_filename", "out.avi")
-    assert screen.result().any()
+    assert seen.result()
     assert result.status == 0
     assert result.out.count("Objects:") == cv2.VideoCapture("out.avi").get(cv2.CAP_PROP_FRAME_COUNT) < 3000
 
