@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,15 @@ Call = tuple[str, tuple[Any, ...]]  # an operation's name and its arguments
 
 MEAN, VARIANCE, GAIN, SHIFT = range(4)  # the rows of batch norm's `terms`
 RATE, BATCH, MOMENTUM, DECAY, STEP = range(5)  # the items of an update's `schedule`
+
+
+class FoldedConvolution(NamedTuple):
+    """A convolution as inference runs it, with batch norm folded into its filters and biases."""
+
+    conv: Convolution
+    filters: Array
+    biases: Array
+    activation: int
 
 
 class Ops:
@@ -147,7 +156,8 @@ class Ops:
         scaled = weights if gain is None else weights * gain.reshape(-1, 1, 1, 1)
         out[...] = scaled.reshape(conv.groups, -1, *conv.weight_shape[1:]).transpose(3, 4, 0, 2, 1)
 
-    def new_gradient(self, conv: Convolution) -> Array:
+    def new_gradient(self, conv: Convolution, pixels: int) -> Array:
+        """It suits deltas of about so many pixels, and works for any."""
         return self.new_filters(conv, False)
 
     def collect_gradient(self, conv: Convolution, gradient: Array, updates: Array) -> None:
@@ -197,6 +207,18 @@ class Ops:
         self.conv_forward(conv, x, filters, biases, activations.Activation.LINEAR, None, out)
         out[..., : source.shape[3]] += source
         self.activate(activation, out, None, None, out)
+
+    def fuses_bottleneck(self, convs: Sequence[Convolution], activations: Sequence[int]) -> bool:
+        """Whether `bottleneck` is faster than these three convolutions, one after the other."""
+        return False
+
+    def bottleneck(self, steps: Sequence[FoldedConvolution], x: Array, residual: Array, out: Array) -> None:
+        """Each convolution reads the one before it, and the last adds the residual."""
+        for conv, filters, biases, activation in steps:
+            y = self.zeros((len(x), *conv.window.output_size(*x.shape[1:3]), conv.filters))
+            self.conv_forward(conv, x, filters, biases, activation, None, y)
+            x = y
+        self._finish(x, residual, out)
 
     def conv_backward(
         self, conv: Convolution, delta: Array, filters: Array, residual: Array, out: Array

@@ -104,8 +104,11 @@ class Layer:
     def prepare_inference(self, ops: Ops, record: Ops, state: State) -> None:
         """Allocate from `ops`, and `record` how to fill, what inference derives from the parameters."""
 
-    def prepare_training(self, ops: Ops, record: Ops, state: State) -> None:
-        """Likewise for training, with a `NAME.gradient` for each parameter that learns."""
+    def prepare_training(self, ops: Ops, record: Ops, state: State, images: float) -> None:
+        """Likewise for training, with a `NAME.gradient` for each parameter that learns.
+
+        `images` is about how many images of the cfg's size a pass takes.
+        """
 
     def commit(self, record: Ops, state: State, subdivisions: int) -> None:
         """Move each gradient into `NAME.updates`, and fold the batch's statistics in."""

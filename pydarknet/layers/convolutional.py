@@ -75,6 +75,10 @@ class Convolutional(Filters):
         return f"{self.channels}{groups}  {window.size} x {window.size} / {window.stride_x}"
 
     def forward(self, run: Pass, *inputs: Tensor) -> Tensor:
+        if layers := run.bottlenecks.get(self.index):
+            out, steps = run.new_output(self), tuple(layer.folded(run) for layer in layers)
+            run.ops.bottleneck(steps, inputs[0], run.residual(self), out)
+            return out
         out = self.convolve(run, inputs[0])
         return self.blur.forward(run, out) if self.blur else out
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from pydarknet.activations import Activation
 from pydarknet.backends.geometry import Convolution
-from pydarknet.backends.reference import Ops
+from pydarknet.backends.reference import FoldedConvolution, Ops
 from pydarknet.backends.tape import Tensor
 from pydarknet.formats.cfg import Section
 from pydarknet.layers.base import Context, Layer
@@ -72,7 +72,7 @@ class Filters(Layer):
         for user in self.users:
             record.pack_filters(user.conv, False, state["weights"], gain, state[user.key("folded_filters")])
 
-    def prepare_training(self, ops: Ops, record: Ops, state: State) -> None:
+    def prepare_training(self, ops: Ops, record: Ops, state: State, images: float) -> None:
         if self.owner.frozen:
             raise self.section.error(
                 "stopbackward=1 freezes the layer that it shares with; remove one", "share_index"
@@ -83,7 +83,8 @@ class Filters(Layer):
             for name, backward in ("filters", False), ("backward_filters", True):
                 state[user.key(name)] = ops.new_filters(user.conv, backward)
                 record.pack_filters(user.conv, backward, state["weights"], None, state[user.key(name)])
-            state[user.key("weights.gradient")] = ops.new_gradient(user.conv)
+            h, w, _ = user.shape(user.input_shape)
+            state[user.key("weights.gradient")] = ops.new_gradient(user.conv, round(images * h * w))
         state["biases.gradient"] = ops.zeros(self.channels)
         if self.batch_normalize:
             state["scales.gradient"] = ops.zeros(self.channels)
@@ -107,11 +108,16 @@ class Filters(Layer):
             record.combine(alpha, new, beta, old, old)
             record.clear(new)
 
+    def folded(self, run: Pass) -> FoldedConvolution:
+        state = run.states[self.owner.index]
+        filters, biases = state[self.key("folded_filters")], state["folded_biases"]
+        return FoldedConvolution(self.conv, filters, biases, self.activation)
+
     def convolve(self, run: Pass, x: Tensor) -> Tensor:
         shape = Shape(*self.conv.window.output_size(*x.shape[1:3]), self.channels)
         state, out = run.states[self.owner.index], run.new_map(shape)
         if self.frozen or not run.key.training:
-            filters, biases = state[self.key("folded_filters")], state["folded_biases"]
+            _, filters, biases, _ = self.folded(run)
             if follower := run.followers.get(self.index):
                 return follower.follow(run, self.activation, self.conv, x, filters, biases)
             run.ops.conv_forward(self.conv, x, filters, biases, self.activation, run.residual(self), out)

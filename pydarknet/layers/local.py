@@ -67,11 +67,11 @@ class Local(Layer):
         record.pack_filters(self.conv, False, state["weights"], None, state["filters"])
         record.copy(state["biases"].T[None, None], state["by_pixel"].reshape(1, 1, -1, self.channels))
 
-    def prepare_training(self, ops: Ops, record: Ops, state: State) -> None:
+    def prepare_training(self, ops: Ops, record: Ops, state: State, images: float) -> None:
         self.prepare_inference(ops, record, state)
         state["backward_filters"] = ops.new_filters(self.conv, True)
         record.pack_filters(self.conv, True, state["weights"], None, state["backward_filters"])
-        state["weights.gradient"] = ops.new_gradient(self.conv)
+        state["weights.gradient"] = ops.new_gradient(self.conv, round(images))
         state["by_pixel.gradient"], state["biases.gradient"] = (
             ops.zeros(self.conv.filters) for _ in range(2)
         )

@@ -49,6 +49,7 @@ class Pass:
         self.saved: dict[int, Any] = {}  # what a layer's forward leaves for its backward, or for the caller
         self.residuals: dict[int, int] = {}  # for a layer that does the next shortcut's sum, the other term
         self.followers: dict[int, Any] = {}  # for a convolution that does the next layer's work, that layer
+        self.bottlenecks: dict[int, Any] = {}  # for a convolution that does the two before it too, all three
 
         n, size = key.images, key.size
         self.images = self.new((n, size.c, size.h, size.w))

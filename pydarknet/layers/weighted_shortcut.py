@@ -53,7 +53,7 @@ class WeightedShortcut(Merge):
             state |= {f"factors {i}": row[None, None, None] for i, row in enumerate(state["factors"])}
         self.normalize(record, state["scales"], state["factors"])
 
-    def prepare_training(self, ops: Ops, record: Ops, state: State) -> None:
+    def prepare_training(self, ops: Ops, record: Ops, state: State, images: float) -> None:
         self.prepare_inference(ops, record, state)
         state["factors.gradient"] = ops.zeros((len(self.inputs), self.channels))
         state |= {f"gradient {i}": row for i, row in enumerate(state["factors.gradient"])}

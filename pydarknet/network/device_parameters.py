@@ -1,5 +1,6 @@
 """A network's parameters on its device, what is derived from them, and their update."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
@@ -48,12 +49,20 @@ class DeviceParameters:
         if training not in self._refill:
             tape = Tape()
             for layer, state in zip(self.layers, self.states, strict=True):
-                learns = training and not layer.frozen
-                (layer.prepare_training if learns else layer.prepare_inference)(self.ops, tape.ops, state)
+                if training and not layer.frozen:
+                    layer.prepare_training(self.ops, tape.ops, state, self._images_in_a_pass())
+                else:
+                    layer.prepare_inference(self.ops, tape.ops, state)
             self._refill[training] = self.ops.compile(tape.calls)
         if training not in self._fresh:
             self._refill[training]()
             self._fresh.add(training)
+
+    def _images_in_a_pass(self) -> float:
+        """A window counts as its share of an image."""
+        net = self.settings
+        share = math.prod(net.window) / (net.width * net.height) if net.window else 1
+        return share * net.batch / net.subdivisions
 
     def invalidate(self) -> None:
         """To be called after any change to the parameters."""

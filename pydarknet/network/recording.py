@@ -42,7 +42,7 @@ class NetworkPass(Pass):
         return self.key.training and not self.key.capacity
 
     def record(self, fuse: bool) -> None:
-        fused = self._fuse_shortcuts() | self._fuse_followers() if fuse else set()
+        fused = self._fuse_shortcuts() | self._fuse_followers() | self._fuse_bottlenecks() if fuse else set()
         for layer in self.layers:
             start = len(self.tape.calls)
             if layer.index in fused or (self.measures and isinstance(layer, Dropout | Head)):
@@ -89,3 +89,19 @@ class NetworkPass(Pass):
             if is_only_reader and layer.can_follow(conv.activation, *(self.shapes[i] for i in layer.inputs)):
                 self.followers[conv.index] = layer
         return {layer.index for layer in self.followers.values()}
+
+    def _fuse_bottlenecks(self) -> set[int]:
+        """In inference, the last convolution of a mobile block may do all three. Returns the first two."""
+        fused: set[int] = set()
+        for end in range(3, 0 if self.key.training else len(self.layers) + 1):
+            block = [at for at in self.layers[end - 3 : end] if isinstance(at, Convolutional) and not at.blur]
+            if (
+                len(block) == 3
+                and self._readers[end - 3] == self._readers[end - 2] == 1
+                and end - 3 not in self.bottlenecks
+                and end - 1 not in self.followers
+                and self.backend.fuses_bottleneck([at.conv for at in block], [at.activation for at in block])
+            ):
+                self.bottlenecks[end - 1] = block
+                fused |= {end - 3, end - 2}
+        return fused

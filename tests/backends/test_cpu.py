@@ -73,7 +73,7 @@ def test_no_convolution_hides_a_nan(size, groups, activation):
             ops.pack_filters(conv, backward, weights, None, room)
         ops.conv_forward(conv, x, packed[False], None, activation, None, out)
         ops.conv_backward(conv, x, packed[True], None, back)
-        gradient = ops.new_gradient(conv)
+        gradient = ops.new_gradient(conv, 2 * 13 * 13)
         ops.conv_gradient(conv, x, tensor(ops, x.shape), gradient)
         ops.collect_gradient(conv, gradient, updates)
         return out, back, updates
@@ -96,8 +96,9 @@ def test_a_gradients_partition_covers_it_with_no_empty_task(panel_width, monkeyp
     counts = [1, 3, 16, 31, 32, 33, 47, 63, 64, 65, 100, 127, 128, 129, 255, 256, 257, 1024, 2048]
     layouts = [Layout(1, *sides, taps, False, False) for *sides, taps in product(counts, counts, (1, 9))]
     layouts += [Layout(1, 1, outputs, 9, True, False) for outputs in counts]
-    for layout, threads in product(layouts, [*range(1, 18), 24, 31, 32, 48, 64, 96, 128, 1024]):
-        parts = Partition.of(layout, threads)
+    teams = [*range(1, 18), 24, 31, 32, 48, 64, 96, 128, 1024]
+    for layout, threads, pixels in product(layouts, teams, (1, 3000, 10**6)):
+        parts = Partition.of(layout, filters.gradient_copies(layout, pixels, threads), pixels, threads)
         assert (
             (parts.channel_parts - 1) * parts.channels < layout.inputs <= parts.channel_parts * parts.channels
         )

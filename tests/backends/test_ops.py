@@ -7,7 +7,7 @@ from backends.cuda.devices import DEVICES, open_device
 from pydarknet.activations import Activation
 from pydarknet.backends import open_backend
 from pydarknet.backends.geometry import Convolution, Window
-from pydarknet.backends.reference import Ops
+from pydarknet.backends.reference import FoldedConvolution, Ops
 from pydarknet.dialect import PJREDDIE, PJREDDIE_CPU
 
 GUARD = 64
@@ -100,7 +100,7 @@ def convolve(bench, conv, n, h, w):
     updates = bench.dense(bench.random.standard_normal(conv.weight_shape))
     out, back, ops = bench.out(*out_shape), bench.out(*x.shape), bench.ops
     filters, backward_filters = ops.new_filters(conv, False), ops.new_filters(conv, True)
-    gradient = ops.new_gradient(conv)
+    gradient = ops.new_gradient(conv, bench.pick(1, 3000, 10**6))
     activation = bench.pick(Activation.LINEAR, Activation.LEAKY, Activation.MISH)
 
     bench.call("pack_filters", conv, False, weights, bench.maybe(conv.filters), filters)
@@ -355,6 +355,28 @@ def test_convolution_that_activates_after_a_shortcut(ops):
         activation = bench.pick(Activation.LEAKY, Activation.RELU, Activation.MISH)
         bench.call("pack_filters", conv, False, weights, None, filters)
         bench.call("conv_shortcut", conv, x, filters, bench.maybe(conv.filters), activation, source, out)
+        return [out]
+
+    check_fused(ops, scenario)
+
+
+def test_inverted_bottleneck(ops):
+    def scenario(bench):
+        (n, h, w, channels), wide, stride = bench.shape(), bench.pick(*CHANNELS), bench.pick(1, 2)
+        convs = [
+            Convolution(Window(1, 1, 1, 0), channels, wide),
+            Convolution(Window(3, stride, stride, 2), wide, wide, wide),
+            Convolution(Window(1, 1, 1, 0), wide, bench.pick(*CHANNELS)),
+        ]
+        steps, h = [], h * bench.pick(1, 4)
+        for conv in convs:
+            weights = bench.dense(bench.random.standard_normal(conv.weight_shape))
+            filters = bench.ops.new_filters(conv, False)
+            bench.call("pack_filters", conv, False, weights, None, filters)
+            activation = bench.pick(Activation.LEAKY, Activation.RELU, Activation.LINEAR)
+            steps.append(FoldedConvolution(conv, filters, bench.normal(conv.filters), activation))
+        out = bench.out(n, *convs[1].window.output_size(h, w), convs[2].filters)
+        bench.call("bottleneck", tuple(steps), bench.normal(n, h, w, channels), bench.maybe(*out.shape), out)
         return [out]
 
     check_fused(ops, scenario)

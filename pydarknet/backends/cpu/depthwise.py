@@ -78,28 +78,38 @@ def _convolve(task: int, tasks: int, stride: int, x: Map, filters: Floats, epilo
     out = epilogue.out
     for line in range(out.n * out.h * task // tasks, out.n * out.h * (task + 1) // tasks):
         n, y = line // out.h, line % out.h
-        for c in range(0, x.c, LANES):
-            count, lines, target = x.c - c, _lines(x, n, y * stride, c), pixel_at(out, n, y, 0) + c
-            left = _inside(x, y * stride, _weights(_taps(filters, c, 0)))
-            middle = _inside(x, y * stride, _weights(_taps(filters, c, 1)))
-            right = _inside(x, y * stride, _weights(_taps(filters, c, 2)))
-            bias = bias_at(epilogue, c, count)
-            if stride == 1:
-                seen = _read(x, lines, 0, count)
-                this, following = _dot(bias, middle, seen), _dot(bias, left, seen)
-                for i in range(out.w):
-                    seen = _read(x, lines, i + 1, count)
-                    store_some(target + i * out.pixel, rectify(epilogue, _dot(this, right, seen)), count)
-                    this, following = _dot(following, middle, seen), _dot(bias, left, seen)
-            else:
-                this = bias
-                for i in range(out.w):
-                    this = _dot(this, middle, _read(x, lines, 2 * i, count))
-                    seen = _read(x, lines, 2 * i + 1, count)
-                    store_some(target + i * out.pixel, rectify(epilogue, _dot(this, right, seen)), count)
-                    this = _dot(bias, left, seen)
+        lines = _lines(x, n, y * stride, 0)
+        convolve_line(stride, x, lines, y, filters, epilogue, pixel_at(out, n, y, 0))
         if needs_extra_pass(epilogue):
             apply_epilogue(epilogue, n, y, 0, out.w, 0, x.c)
+
+
+@scalar
+def convolve_line(
+    stride: int, x: Map, starts: Any, y: int, filters: Floats, epilogue: Epilogue, line: Floats
+) -> None:
+    """Line y of the output, up to its rectifier, from the three lines of x at `starts`."""
+    out = epilogue.out
+    for c in range(0, x.c, LANES):
+        count, lines, target = x.c - c, (starts[0] + c, starts[1] + c, starts[2] + c), line + c
+        left = _inside(x, y * stride, _weights(_taps(filters, c, 0)))
+        middle = _inside(x, y * stride, _weights(_taps(filters, c, 1)))
+        right = _inside(x, y * stride, _weights(_taps(filters, c, 2)))
+        bias = bias_at(epilogue, c, count)
+        if stride == 1:
+            seen = _read(x, lines, 0, count)
+            this, following = _dot(bias, middle, seen), _dot(bias, left, seen)
+            for i in range(out.w):
+                seen = _read(x, lines, i + 1, count)
+                store_some(target + i * out.pixel, rectify(epilogue, _dot(this, right, seen)), count)
+                this, following = _dot(following, middle, seen), _dot(bias, left, seen)
+        else:
+            this = bias
+            for i in range(out.w):
+                this = _dot(this, middle, _read(x, lines, 2 * i, count))
+                seen = _read(x, lines, 2 * i + 1, count)
+                store_some(target + i * out.pixel, rectify(epilogue, _dot(this, right, seen)), count)
+                this = _dot(bias, left, seen)
 
 
 def gradient(stride: int, partition: Partition, x: np.ndarray, delta: np.ndarray, out: np.ndarray) -> Launch:

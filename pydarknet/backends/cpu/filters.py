@@ -30,6 +30,8 @@ from pydarknet.backends.geometry import Convolution, Window
 from pydarknet.jit import Floats, Ints, is_given, scalar
 
 WINOGRAD_CHANNELS = 16  # with fewer on either side, the transforms cost more than they save
+COPY_PIXELS = 1024  # the fewest that make a copy of a gradient worth its cost
+SMALL_GRADIENT = 2**14  # floats. Up to this, a copy costs next to nothing
 
 
 class Layout(NamedTuple):
@@ -189,27 +191,38 @@ class Partition(NamedTuple):
     copies: int
 
     @classmethod
-    def of(cls, layout: Layout, threads: int) -> "Partition":
+    def of(cls, layout: Layout, copies: int, pixels: int, threads: int) -> "Partition":
         """Each task packs its own inputs, so tasks are as large as cache and threads allow."""
-        wanted, size = 4 * threads if threads > 1 else 1, layout.inputs * layout.taps * layout.panels * NR
-        most_copies = max(2**21 // size, 1)
-        channels, panels = (
-            min(layout.inputs, 128),
-            layout.panels if layout.depthwise else min(layout.panels, 256 // NR),
-        )
+        channels = min(layout.inputs, 128)
+        panels = layout.panels if layout.depthwise else min(layout.panels, 256 // NR)
         while True:
             parts = ceil_div(layout.inputs, channels), ceil_div(layout.panels, panels)
-            copies = min(ceil_div(wanted, parts[0] * parts[1]), most_copies)
-            if copies * parts[0] * parts[1] >= wanted or (panels == 1 and channels <= 32):
-                return cls(channels, panels, *parts, copies)
+            partition = cls(channels, panels, *parts, copies)
+            if partition.is_enough(pixels, threads) or (panels == 1 and channels <= 32):
+                return partition
             if panels > 1 and (panels * NR >= channels or channels <= 32):
                 panels = ceil_div(panels, 2)
             else:
                 channels = 32 if channels <= 64 else 64
 
+    def is_enough(self, pixels: int, threads: int) -> bool:
+        """Spare tasks let a fast thread help a slow one. A small map cannot pay for them."""
+        is_even = self.tasks % threads == 0
+        return self.tasks >= 4 * threads or (is_even and (threads == 1 or pixels < 4 * threads * COPY_PIXELS))
+
     @property
     def tasks(self) -> int:
         return self.copies * self.channel_parts * self.panel_parts
+
+
+def gradient_copies(layout: Layout, pixels: int, threads: int) -> int:
+    """Copies save packing the same inputs twice, but each must be added up and cleared."""
+    size = layout.inputs * layout.taps * layout.panels * NR
+    each = COPY_PIXELS if size > SMALL_GRADIENT else 1
+    most = max(min(pixels // each, 2**21 // size), 1)
+    whole = Partition.of(layout, 1, pixels, 1)
+    enough = (n for n in range(1, most) if whole._replace(copies=n).is_enough(pixels, threads))
+    return next(enough, most)
 
 
 @scalar

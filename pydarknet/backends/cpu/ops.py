@@ -1,19 +1,29 @@
 """The operations that the CPU engine overrides. Each turns its arguments into launches."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from pydarknet.activations import Activation
-from pydarknet.backends.cpu import depthwise, direct, filters, machine, norm, pointwise, pool, winograd
+from pydarknet.backends.cpu import (
+    bottleneck,
+    depthwise,
+    direct,
+    filters,
+    machine,
+    norm,
+    pointwise,
+    pool,
+    winograd,
+)
 from pydarknet.backends.cpu.epilogue import Epilogue
 from pydarknet.backends.cpu.filters import Layout, Partition, phases
 from pydarknet.backends.cpu.kernel import Launch, kernel
 from pydarknet.backends.cpu.program import Program, Team, aligned_zeros
 from pydarknet.backends.geometry import Convolution
-from pydarknet.backends.reference import Array, Ops
+from pydarknet.backends.reference import Array, FoldedConvolution, Ops
 from pydarknet.errors import DeviceError
 from pydarknet.resources import usable_cores
 
@@ -77,9 +87,9 @@ class CpuOps(Ops):
     def new_filters(self, conv: Convolution, backward: bool) -> Array:
         return self.zeros(Layout.of(conv, backward).shape)
 
-    def new_gradient(self, conv: Convolution) -> Array:
+    def new_gradient(self, conv: Convolution, pixels: int) -> Array:
         layout = Layout.of(conv)
-        return self.zeros((Partition.of(layout, self.threads).copies, *layout.shape))
+        return self.zeros((filters.gradient_copies(layout, pixels, self.threads), *layout.shape))
 
     def clear(self, out: Array) -> None:
         self.combine(0.0, self.zeros(out.shape[-1]), 0.0, None, out)
@@ -112,6 +122,12 @@ class CpuOps(Ops):
         out: Array,
     ) -> None:
         self._fused(conv, x, packed, Epilogue(biases, 1.0, activation, source, out, adds_first=True))
+
+    def fuses_bottleneck(self, convs: Sequence[Convolution], activations: Sequence[int]) -> bool:
+        return bottleneck.supports(convs, activations)
+
+    def bottleneck(self, steps: Sequence[FoldedConvolution], x: Array, residual: Array, out: Array) -> None:
+        self.launch(bottleneck.convolve(steps, x, residual, out, self.threads))
 
     def _fused(self, conv: Convolution, x: Array, packed: Array, epilogue: Epilogue) -> None:
         layout, (phase,) = Layout.of(conv), phases(conv.window, False)
@@ -170,7 +186,7 @@ class CpuOps(Ops):
 
     def conv_gradient(self, conv: Convolution, x: Array, delta: Array, gradient: Array) -> None:
         layout, (phase,) = Layout.of(conv), phases(conv.window, False)
-        partition = Partition.of(layout, self.threads)
+        partition = Partition.of(layout, len(gradient), delta[..., 0].size, self.threads)
         for arrays in zip(
             _by_group(layout, x), _by_group(layout, delta), gradient.swapaxes(0, 1), strict=True
         ):

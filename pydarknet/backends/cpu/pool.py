@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pydarknet.backends.cpu.epilogue import larger
 from pydarknet.backends.cpu.kernel import Launch, Map, ceil_div, kernel, pixel_at
 from pydarknet.backends.cpu.machine import LANES
 from pydarknet.backends.cpu.vector import load_some, splat, store_some
@@ -53,11 +54,11 @@ def _pool_pixel(pool: Pool, x: Map, wants_argmax: bool, places: Any, rows: Any, 
         for ky in range(rows[0], rows[1]):
             for kx in range(columns[0], columns[1]):
                 value = load_some(window + (ky * x.row + kx * x.pixel + c), x.c - c)
-                is_number, tap = value == value, ky * pool.size + kx
                 if wants_argmax:
+                    tap = ky * pool.size + kx
                     if_nan = where(best == best, tap, best_tap)
-                    best_tap = where(is_number, where(value > best, tap, best_tap), if_nan)
-                best = where(is_number, where(value > best, value, best), value)
+                    best_tap = where(value == value, where(value > best, tap, best_tap), if_nan)
+                best = larger(best, value)
         store_some(out + c, best, x.c - c)
         if wants_argmax:
             store_some(argmax + c, best_tap, x.c - c)

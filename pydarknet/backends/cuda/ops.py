@@ -145,7 +145,7 @@ class CudaOps(CupyOps):
     def new_filters(self, conv: Convolution, backward: bool) -> Array:
         return self.zeros(self._filter_shape(conv), self.map_dtype)
 
-    def new_gradient(self, conv: Convolution) -> Array:
+    def new_gradient(self, conv: Convolution, pixels: int) -> Array:
         return self.zeros(self._filter_shape(conv))
 
     def pack_filters(

@@ -15,7 +15,7 @@ def convolve(ops, conv, x, weights, delta):
     """The output, the input's delta and the weights' gradient."""
     x, weights, delta = map(ops.from_host, (x, weights, delta))
     out, back, updates = (ops.zeros(like.shape) for like in (delta, x, weights))
-    filters, gradient = ops.new_filters(conv, False), ops.new_gradient(conv)
+    filters, gradient = ops.new_filters(conv, False), ops.new_gradient(conv, 1)
     ops.pack_filters(conv, False, weights, None, filters)
     ops.conv_forward(conv, x, filters, None, Activation.LINEAR, None, out)
     ops.conv_backward(conv, delta, filters, None, back)
@@ -41,7 +41,7 @@ def shapes(conv):
 )
 def test_channels_fill_whole_16_bytes_unless_they_are_in_groups(precision, conv, expected):
     ops = open_device("kernels-on-host", precision)
-    assert ops.new_filters(conv, False).shape == ops.new_gradient(conv).shape == expected
+    assert ops.new_filters(conv, False).shape == ops.new_gradient(conv, 1).shape == expected
 
 
 @pytest.mark.parametrize("device", DEVICES)
