@@ -2,17 +2,22 @@
 
 A placeholder lives from the first operation that names it to the last. Two that never live at the
 same time may share memory, so nobody frees anything, and nothing is allocated while a pass runs.
+Small tensors share only with others of their size. Threads divide those alike, so a core writes to
+lines that it wrote before, and need not take them from another core.
 """
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, cast
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from pydarknet.backends.reference import Array, Call, Ops
 
 ALIGNMENT = 256  # bytes: whole cache lines, and what cuDNN asks for
+CACHED = 2**23  # bytes. A smaller tensor is likely to be in some core's cache when its memory is reused
+SPARE = 2**26  # the most bytes that are spent on keeping sizes apart
 
 
 class Tensor:
@@ -82,23 +87,40 @@ class Tape:
                 first.setdefault(tensor.root, time)
                 last[tensor.root] = time if reuse else len(uses)
 
-        offsets, size = {}, 0
-        live: list[tuple[int, int, int]] = []  # start, end, last use
-        for tensor, born in first.items():
-            live = sorted(block for block in live if block[2] >= born)
-            length = (tensor.nbytes // ALIGNMENT + 1) * ALIGNMENT
-            offset = 0
-            for start, end, _ in live:  # the first gap that is wide enough
-                if start - offset >= length:
-                    break
-                offset = end
-            live.append((offset, offset + length, last[tensor]))
-            offsets[tensor], size = offset, max(size, offset + length)
-        return offsets, size
+        lives = [Life(tensor, born, last[tensor]) for tensor, born in first.items()]
+        by_size = defaultdict(list)
+        for life in lives:
+            by_size[min(life.tensor.nbytes, CACHED)].append(life)
+        tight, apart = _first_fit([lives]), _first_fit(by_size.values())
+        return apart if apart[1] <= tight[1] + SPARE else tight
 
     def bind(self, resolve: Callable[[Tensor], Array]) -> list[Call]:
         """The calls, with an array in place of each tensor."""
         return [(name, _replace(arguments, resolve)) for name, arguments in self.calls]
+
+
+class Life(NamedTuple):
+    tensor: Tensor
+    first: int  # the times of its first and last use
+    last: int
+
+
+def _first_fit(groups: Iterable[list[Life]]) -> tuple[dict[Tensor, int], int]:
+    """Each group gets a part of the arena to itself."""
+    offsets, size = {}, 0
+    for group in groups:
+        base = size
+        live: list[tuple[int, int, int]] = []  # start, end, last use
+        for tensor, first, last in group:
+            live = sorted(block for block in live if block[2] >= first)
+            offset, length = base, (tensor.nbytes // ALIGNMENT + 1) * ALIGNMENT
+            for start, end, _ in live:  # the first gap that is wide enough
+                if start - offset >= length:
+                    break
+                offset = end
+            live.append((offset, offset + length, last))
+            offsets[tensor], size = offset, max(size, offset + length)
+    return offsets, size
 
 
 class _Recorder:

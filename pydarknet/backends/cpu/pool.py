@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pydarknet.backends.cpu.epilogue import larger
-from pydarknet.backends.cpu.kernel import Launch, Map, ceil_div, kernel, pixel_at
+from pydarknet.backends.cpu.kernel import Launch, Map, Task, ceil_div, kernel, pixel_at
 from pydarknet.backends.cpu.machine import LANES
-from pydarknet.backends.cpu.vector import load_some, splat, store_some
+from pydarknet.backends.cpu.vector import load, load_some, splat, store, store_some
 from pydarknet.backends.geometry import Window
 from pydarknet.jit import Floats, is_given, scalar, where
 
@@ -26,7 +26,29 @@ class Pool(NamedTuple):
 
 
 def forward(window: Window, x: np.ndarray, argmax: Floats, out: np.ndarray) -> Launch:
-    return _forward(out.shape[0] * out.shape[1], Pool.of(window), x, argmax, out)
+    lines = out.shape[0] * out.shape[1]
+    if argmax is None and window.size > 2 * window.stride_x:
+        return _overlapping(lines, Pool.of(window), x, out, scratch=x.shape[2] * LANES)
+    return _forward(lines, Pool.of(window), x, argmax, out)
+
+
+@kernel
+def _overlapping(task: Task, pool: Pool, x: Map, out: Map) -> None:
+    """Windows that overlap share the maxima of their columns."""
+    n, y = task.number // out.h, task.number % out.h
+    top = y * pool.stride_y - pool.pad_before
+    for c in range(0, x.c, LANES):
+        for j in range(x.w):
+            best = splat(LOWEST if top < 0 or top + pool.size > x.h else -np.inf)
+            for row in range(max(top, 0), min(top + pool.size, x.h)):
+                best = larger(best, load_some(pixel_at(x, n, row, j) + c, x.c - c))
+            store(task.scratch + j * LANES, best)
+        for j in range(out.w):
+            left = j * pool.stride_x - pool.pad_before
+            best = splat(LOWEST if left < 0 or left + pool.size > x.w else -np.inf)
+            for column in range(max(left, 0), min(left + pool.size, x.w)):
+                best = larger(best, load(task.scratch + column * LANES))
+            store_some(pixel_at(out, n, y, j) + c, best, x.c - c)
 
 
 @kernel

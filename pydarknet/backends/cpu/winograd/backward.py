@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pydarknet.backends.cpu.filters import Partition, part_of
-from pydarknet.backends.cpu.kernel import Launch, Map, Task, kernel, pixel_at
+from pydarknet.backends.cpu.kernel import Launch, Map, Task, ceil_div, kernel, pixel_at
 from pydarknet.backends.cpu.machine import LANES, NR
 from pydarknet.backends.cpu.tile import OffsetTables, multiply_packed, prefetch_part
 from pydarknet.backends.cpu.vector import load
@@ -19,10 +19,10 @@ def gradient(
     pad_before: int, partition: Partition, x: np.ndarray, delta: np.ndarray, out: np.ndarray
 ) -> Launch:
     """One group. `out` is (copy, panel, channel × 9, NR)."""
-    plenty = delta[..., 0].size >= 16 * 32 * partition.copies  # for a block of 32 tiles in every copy
-    tiles = tiling.cut(
-        delta, pad_before, tiling.CHUNK // 2, 3 * tiling.MOST_TILES // 4, partition.copies if plenty else 1
-    )
+    count = tiling.count(delta)
+    multiple = partition.copies if count >= 32 * partition.copies else 1  # a block is worth 32 tiles
+    blocks = ceil_div(count, 3 * tiling.MOST_TILES // 4 * multiple) * multiple
+    tiles = tiling.cut(delta, pad_before, tiling.CHUNK // 2, blocks)
     tables = OffsetTables.of(
         np.arange(tiles.chunk), np.arange(tiles.most) * tiles.chunk, np.arange(tiles.chunk) * NR
     )

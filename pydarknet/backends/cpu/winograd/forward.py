@@ -16,6 +16,9 @@ from pydarknet.backends.cpu.winograd.tiling import Tiles
 from pydarknet.backends.cpu.winograd.transforms import apply_at, apply_g, load_six, prefetch_all, store_all
 from pydarknet.jit import Floats, is_given, scalar
 
+# The times to transform a panel of filters and a tile's inputs, where the product of those two takes 1.
+FILTER_TRANSFORM, INPUT_TRANSFORM = 6, 32 / NR
+
 
 def convolve(
     layout: Layout, pad_before: int, x: np.ndarray, filters: np.ndarray, epilogue: Epilogue, threads: int
@@ -24,9 +27,13 @@ def convolve(
     # Larger blocks transform the filters less often, but smaller ones can keep their inputs in L2 too.
     cached = 3 * L2 // 4 // (36 * (layout.inputs + NR))
     most = min(cached if cached >= 6 * MR else tiling.MOST_TILES, tiling.MOST_TILES)
-    for_each_thread = epilogue.out[..., 0].size // 16 * layout.panels // (2 * threads)
-    chunk = min(tiling.CHUNK, ceil_div(layout.inputs, LINE) * LINE)
-    tiles = tiling.cut(epilogue.out, pad_before, chunk, min(most, max(for_each_thread, 3 * MR)))
+    count = tiling.count(epilogue.out)
+    fewest = ceil_div(count, most)
+    choices = range(fewest, min(fewest + 2 * threads, count + 1))
+    blocks = min(choices, key=lambda blocks: _time(count / blocks, blocks, layout.panels, threads))
+    tiles = tiling.cut(
+        epilogue.out, pad_before, min(tiling.CHUNK, ceil_div(layout.inputs, LINE) * LINE), blocks
+    )
     tables = OffsetTables.of(
         np.arange(tiles.most) * tiles.chunk, np.arange(tiles.chunk), np.arange(tiles.most) * NR
     )
@@ -39,6 +46,12 @@ def convolve(
         epilogue,
         scratch=tiling.scratch_size(tiles, layout.inputs),
     )
+
+
+def _time(tiles: float, blocks: int, panels: int, threads: int) -> float:
+    """Of the busiest thread, with so many tiles in a block."""
+    products = ceil_div(blocks * panels, threads) * (tiles + FILTER_TRANSFORM)
+    return products + ceil_div(blocks, threads) * tiles * INPUT_TRANSFORM
 
 
 @kernel

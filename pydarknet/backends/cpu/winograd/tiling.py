@@ -33,11 +33,14 @@ class Tiles(NamedTuple):
     pad_before: int  # padding above and to the left of the input
 
 
-def cut(out: np.ndarray, pad_before: int, chunk: int, most: int, multiple: int = 1) -> Tiles:
+def count(out: np.ndarray) -> int:
     n, h, w, _ = out.shape
+    return n * ceil_div(h, 4) * ceil_div(w, 4)
+
+
+def cut(out: np.ndarray, pad_before: int, chunk: int, blocks: int) -> Tiles:
+    (n, h, w, _), total = out.shape, count(out)
     corners = np.indices((n, ceil_div(h, 4), ceil_div(w, 4))).reshape(3, -1).T * (1, 4, 4)
-    total = len(corners)
-    blocks = ceil_div(ceil_div(total, most), multiple) * multiple
     below, right = corners[:, 1] + 4 > h, corners[:, 2] + 4 > w
     keys = np.arange(total) * blocks // total * 4 + np.where(right, 2 + below, 1 - below)
     order = np.argsort(keys, kind="stable")
