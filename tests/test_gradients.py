@@ -5,8 +5,9 @@ from dataclasses import replace
 import classifiers
 import numpy as np
 import pytest
-from nets import ACTIVATIONS, CLASSES, conv, head, net, residual_net, varied_net
+from nets import CLASSES, conv, head, net, residual_net, varied_net
 
+from pydarknet.activations import Activation
 from pydarknet.backends.reference import Ops
 from pydarknet.dialect import PJREDDIE, BatchNorm
 from pydarknet.network.architecture import Architecture
@@ -69,7 +70,7 @@ def test_every_layer_and_option(tmp_path, seed):
     check_gradients(tmp_path, varied_net(seed), seed)
 
 
-@pytest.mark.parametrize("activation", [*ACTIVATIONS, "mish", "swish", "relu6"])
+@pytest.mark.parametrize("activation", [kind.name.lower() for kind in Activation])
 def test_every_activation(tmp_path, activation):
     body = conv(6, 3, activation=activation) + conv(5, activation=activation, batch_normalize=0)
     check_gradients(tmp_path, net(7, 5) + body + head((0, 1, 2)), 0)

@@ -55,6 +55,22 @@ def test_fusion_and_reuse_of_memory_change_nothing(build, seed):
     assert error(train(build(text, "reference")), train(build(text, "reference", keep=True))) < 1e-6
 
 
+def test_mobile_blocks_run_as_one_unless_something_else_reads_them(build):
+    def block(wide, narrow, stride=1, activation="relu"):
+        depthwise = conv(wide, 3, groups=wide, stride=stride, activation=activation)
+        return conv(wide) + depthwise + conv(narrow, activation="linear")
+
+    text = net(45, 38) + conv(6, 3) + block(20, 8, stride=2)
+    text += block(70, 8) + section("dropout") + section("shortcut", from_=-5)  # its output lies in the route
+    text += block(24, 5) + block(24, 5, activation="logistic") + section("route", layers="-1,-6,-7")
+    text += block(16, 8) + section("maxpool", size=2, stride=2) + head((0, 1))
+    network, images = build(text), pixels(1, 3, 38, 45)
+    (got,), (wanted,) = network.forward(images), build(text, "reference").forward(images)
+    assert error(got, wanted) < 1e-5
+    (plan,) = network.planner._plans.values()
+    assert list(plan.recorded.bottlenecks) == [3, 6, 18]
+
+
 def test_subdivisions_taken_at_once_give_the_same_update(build):
     class AllAtOnce(Ops):
         def subdivisions_at_once(self, subdivisions, *_):

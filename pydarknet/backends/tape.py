@@ -92,7 +92,7 @@ class Tape:
         for life in lives:
             by_size[min(life.tensor.nbytes, CACHED)].append(life)
         tight, apart = _first_fit([lives]), _first_fit(by_size.values())
-        return apart if apart[1] <= tight[1] + SPARE else tight
+        return apart if apart[1] <= min(3 * tight[1], tight[1] + SPARE) else tight
 
     def bind(self, resolve: Callable[[Tensor], Array]) -> list[Call]:
         """The calls, with an array in place of each tensor."""

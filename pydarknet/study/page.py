@@ -1,4 +1,4 @@
-"""An HTML file that needs nothing else: a package's page.html, .css and .js, with its data inside."""
+"""An HTML file that needs nothing else: a package's body.html, page.css and page.js, with its data inside."""
 
 import base64
 import json
@@ -16,7 +16,9 @@ def render(package: str, data: dict[str, Any]) -> str:
     def read(name: str, *packages: str) -> str:
         return "\n".join(files(source).joinpath(name).read_text("utf-8") for source in packages)
 
-    return Template(read("page.html", package)).substitute(
+    return Template(read("page.html", __package__)).substitute(
+        name=package.rpartition(".")[2],
+        body=read("body.html", package),
         css=read("page.css", __package__, package),
         js=read("page.js", __package__, package),
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),

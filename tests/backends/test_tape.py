@@ -1,4 +1,4 @@
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 
@@ -16,6 +16,14 @@ def test_a_chain_needs_two_buffers_unless_all_are_kept():
     tape, _ = chain(9)
     assert tape.lay_out()[1] == 2 * 4096
     assert tape.lay_out(reuse=False)[1] == 9 * 4096
+
+
+def test_small_tensors_share_memory_only_with_others_of_their_size():
+    tape, tensors = Tape(), [Tensor((size,), np.float32) for size in [3000] * 4 + [1000] * 4]
+    for x, out in pairwise(tensors):
+        tape.ops.copy(x, out)
+    offsets, _ = tape.lay_out()
+    assert [offsets[tensor] for tensor in tensors] == [0, 12032, 0, 12032, 24064, 28160, 24064, 28160]
 
 
 def test_inputs_and_results_outlive_their_uses():

@@ -5,66 +5,19 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 
 import nets
 import numpy as np
 import pytest
+from crosschecks import RESIDUAL, SAMPLES, plant, row
 from jobs import DATA, make_job
 from PIL import ExifTags, Image
 
-from pydarknet.backends.reference import Ops
 from pydarknet.cli import main
-from pydarknet.detection import inputs
 from pydarknet.formats.data import read_data
-from pydarknet.study.crosscheck import builds, case, pictures, run
+from pydarknet.study.crosscheck import builds, run
 from pydarknet.study.crosscheck.header import read_header
-
-SAMPLES = Path("/usr/share/darknet/data")
-RESIDUAL = nets.residual_net(0)
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    """Runs crosscheck on net.cfg, and gives its status and all that it printed."""
-    monkeypatch.chdir(tmp_path)
-    Path("net.cfg").write_text(RESIDUAL)
-
-    def call(*words):
-        status = main(["crosscheck", "net.cfg", "-device", "reference", *map(str, words)])
-        return status, "".join(capsys.readouterr())
-
-    return call
-
-
-@pytest.fixture
-def with_c(command, darknet, monkeypatch):
-    """The same with the tests' shared child process, which saves two seconds a call."""
-    monkeypatch.setattr(run, "Darknet", lambda *_: Shared(darknet))
-    return command
-
-
-class Shared(nullcontext):
-    def __getattr__(self, name):
-        return getattr(self.enter_result, name)
-
-
-def row(subject, table=None):
-    checks = json.loads(Path("r.json").read_text())["checks"]
-    return next(check for check in checks if check["subject"] == subject and table in (None, check["table"]))
-
-
-def plant(monkeypatch, operation, is_victim, out=-1):
-    """Make one operation's result a thousandth too large."""
-    right = getattr(Ops, operation)
-
-    def wrong(self, *arguments):
-        right(self, *arguments)
-        if is_victim(*arguments):
-            arguments[out][...] *= 1.001
-
-    monkeypatch.setattr(Ops, operation, wrong)
 
 
 def is_layer_15(conv, *_):
@@ -263,14 +216,6 @@ def test_the_fork_is_identified_and_agrees_forward(command, fork):
     assert "alexeyab (to match the library)" in text
 
 
-@pytest.fixture
-def dumped(command, monkeypatch):
-    """Our own outputs at another size than the cfg's."""
-    monkeypatch.setattr(builds, "FOLDERS", ())
-    command("-dump", "ours.npz", "-width", 16, "-height", 12)
-    return dict(np.load("ours.npz"))
-
-
 def test_another_port_finds_its_first_wrong_layer(command, dumped):
     assert dumped["layer_0"].shape == (1, 5, 12, 16)
     port = {
@@ -326,7 +271,7 @@ def test_a_bad_flag_is_refused_and_nothing_is_lost(words, message, command):
 
 
 def test_in_ci_a_skip_for_want_of_c_is_a_failure(tmp_path):
-    shutil.copy(Path(__file__).parents[1] / "conftest.py", tmp_path)
+    shutil.copy(Path(__file__).parents[2] / "conftest.py", tmp_path)
     (tmp_path / "test_it.py").write_text(
         "import pytest\ndef test_c(): pytest.skip('no libdarknet')\ndef test_gpu(): pytest.skip('no GPU')\n"
     )
@@ -335,97 +280,6 @@ def test_in_ci_a_skip_for_want_of_c_is_a_failure(tmp_path):
         [sys.executable, "-m", "pytest"], cwd=tmp_path, env=env, capture_output=True, text=True
     )
     assert "1 failed, 1 skipped" in done.stdout
-
-
-# What is excused, and what is not
-
-LONG_SUMS = (
-    nets.net(640, 640, batch=2, subdivisions=1)
-    + nets.conv(4, 1)
-    + nets.section("maxpool", size=1, stride=32)
-    + nets.head((0,))
-)
-
-
-def verdicts(table):
-    checks = json.loads(Path("r.json").read_text())["checks"]
-    return [check["verdict"] for check in checks if check["table"] == table]
-
-
-def test_cs_long_sums_are_excused_once_they_are_shown_to_be_the_cause(with_c):
-    Path("net.cfg").write_text(LONG_SUMS)
-    status, text = with_c("-train", 1, "-json", "r.json")
-    assert status == 0, text
-    assert verdicts("Training in step") == ["known", "ok", "ok", "ok"]
-    assert "against float64" in text
-
-
-@pytest.mark.parametrize(
-    "is_victim",
-    [lambda conv, *_: conv.filters == 4, lambda conv, x, *_: x.shape[1] == 640 and x.dtype == np.float32],
-    ids=["a wrong formula, in float64 too", "wrong only on large maps"],
-)
-def test_a_small_fault_is_not_taken_for_cs_long_sums(is_victim, with_c, monkeypatch):
-    Path("net.cfg").write_text(LONG_SUMS)
-    plant(monkeypatch, "conv_gradient", is_victim)
-    assert with_c("-train", 1, "-json", "r.json")[0] == 1
-    assert verdicts("Training in step")[0] == "DEPARTS"
-
-
-def test_a_first_update_that_is_one_percent_off_fails(with_c, monkeypatch):
-    """The layers are all right, so only training on their own can show it."""
-    monkeypatch.setattr("pydarknet.training.step.learning_rate", lambda *_: 1.01e-4)
-    status, text = with_c("-train", 1)
-    assert status == 1
-    assert "is iteration 1, under Training on their own" in text
-
-
-def test_another_slope_near_zero_is_excused_once_c_has_taken_it_too(with_c, monkeypatch):
-    """Rounding seldom does this in a small net, so one filter gives 0 in C and 1e-12 here."""
-    Path("net.cfg").write_text(nets.net(8, 8) + nets.conv(4, batch_normalize=0) + nets.head((0,)))
-    lively = case.lively_parameters
-
-    def with_a_silent_filter(*arguments):
-        parameters = lively(*arguments)
-        parameters[0]["weights"][0] = parameters[0]["biases"][0] = 0
-        return parameters
-
-    def nudged(self, conv, x, filters, biases, activation, residual, out, right=Ops.conv_forward):
-        right(self, conv, x, filters, biases, activation, residual, out)
-        out[out == 0] = 1e-12
-
-    monkeypatch.setattr(case, "lively_parameters", with_a_silent_filter)
-    monkeypatch.setattr(Ops, "conv_forward", nudged)
-    status, text = with_c("-train", 1, "-json", "r.json")
-    assert status == 0, text
-    assert row("iteration 1")["verdict"] == "known"
-    assert row("iteration 1")["errors"]["update"] > 0.01
-
-
-@pytest.mark.parametrize("picture", [(), (SAMPLES / "dog.jpg",)], ids=["png", "jpeg"])
-def test_a_fault_that_only_whole_detection_has_fails(picture, with_c, monkeypatch):
-    def shifted(*arguments, right=pictures.find_objects):
-        found = right(*arguments)
-        return found._replace(boxes=found.boxes + 0.003)
-
-    monkeypatch.setattr(pictures, "find_objects", shifted)
-    status, text = with_c(*picture)
-    assert status == 1
-    assert "under Detections" in text
-
-
-@pytest.mark.parametrize("orientation", [1, 3])
-def test_wrong_pixels_are_not_taken_for_another_decoder_or_for_exif(orientation, with_c, monkeypatch):
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = orientation
-    with Image.open(SAMPLES / "eagle.jpg") as image:
-        image.save("eagle.jpg", exif=exif)
-    assert with_c("eagle.jpg")[0] == 0
-    right = inputs.read_image
-    monkeypatch.setattr(inputs, "read_image", lambda *arguments: np.maximum(right(*arguments), 2) - 2)
-    status, text = with_c("eagle.jpg")
-    assert status == 1
-    assert "decoding, under Preprocessing" in text
 
 
 def test_a_right_port_in_another_dialect_is_told_the_dialect(with_c):
