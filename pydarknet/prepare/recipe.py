@@ -27,6 +27,7 @@ BATCH_PIXELS = 200_000
 MOST_ENLARGEMENT = 2
 SAME_ASPECT = 1.15  # images whose aspects mostly agree within this factor are stretched
 RATE = 0.004  # Adam's, for 16 images and a million parameters
+DECAY, MOST_DECAY = 0.00025, 0.0005  # the first, for as many passes over the set as it has images
 PASSES = 200  # over the set's pixels, in a run of the default length
 FEWEST_ITERATIONS = 5000
 CHIRAL = re.compile(r"\w|.*(?<![a-z])(left|right)(?![a-z]).*", re.IGNORECASE)  # a character, or a direction
@@ -119,6 +120,7 @@ class Recipe(TemplateRecipe):
         self.iterations = max(FEWEST_ITERATIONS, math.ceil(passes / 100) * 100)
         size_factor = min(1e6 / template.parameter_count(), 1) ** (1 / 3)
         self.rate = float(f"{RATE * math.sqrt(self.batch / 16) * size_factor / (2 if pretrained else 1):.2g}")
+        self.pretrained = pretrained
         chiral = next(filter(CHIRAL.fullmatch, names), None)
         self.flip = chiral is None
 
@@ -167,12 +169,18 @@ class Recipe(TemplateRecipe):
             "learning_rate": self.rate,
             "b2": 0.99,
             "eps": "1e-8",
-            "decay": 0,
+            "decay": f"{self._decay(iterations):.2g}",
             "ema_alpha": 0,
             "policy": "poly",
             "power": 0.7,
             "burn_in": min(iterations // 20, 500),
         }
+
+    def _decay(self, iterations: int) -> float:
+        """Many passes over few images would learn them by heart. Trained weights are left undecayed."""
+        images = len(self.dataset)
+        passes = iterations * self.batch * math.prod(self.window) / math.prod(self.size) / images
+        return 0 if self.pretrained else min(DECAY * math.sqrt(passes / images), MOST_DECAY)
 
     def head_options(self, head: DetectionHead) -> Options:
         options: Options = {"jitter": 0.2, "resize": 1.4, "prior": 0.01}

@@ -75,6 +75,13 @@ def test_minutes_set_the_iterations_and_the_validations(chosen):
     assert epochs * images / architecture.settings.batch == pytest.approx(29_000 / 5, rel=0.01)
 
 
+@pytest.mark.parametrize(("iterations", "decay"), [(42, 0.000125), (169, 0.00025), (5000, 0.0005)])
+def test_decay_grows_with_the_passes_over_the_set(chosen, iterations, decay):
+    """169 iterations of 4 are 26 passes over the 26 images."""
+    net = chosen([(64, 64)] * 5, 30, "-max_batches", iterations, "-batch", 4)[0].settings
+    assert (len(Path("set_train.txt").read_text().split()), net.decay) == (26, pytest.approx(decay, rel=0.05))
+
+
 def test_yolov5s_own_rate_follows_the_batch(chosen):
     net = chosen([(64, 64)], 30, "-from", "yolov5s.cfg", "-keep_recipe")[0].settings
     assert (net.batch, net.learning_rate, net.decay) == pytest.approx((16, 0.01 * 16, 0.0005 / 16), rel=0.01)
@@ -97,6 +104,7 @@ def test_every_layer_that_fits_is_taken_from_trained_weights(trained, cli, untim
     old.load(FINAL, complete=True)
     new.load("four_start.weights", complete=True)
     np.testing.assert_equal([new[0], new[2]], [old[0], old[2]])
+    assert new.architecture.settings.decay == 0
     assert new.seen == 0 and new[3]["biases"].reshape(2, -1)[:, 4] == pytest.approx(np.log(0.01 / 0.99))
 
 
