@@ -77,3 +77,6 @@ class YoloV5Darknet(YoloV5):
         super().__init__(section, context)
         if section.number("scale_x_y", 1.0) != 2:
             raise section.error("loss=yolov5-darknet needs the line scale_x_y=2", "scale_x_y")
+
+    def details(self) -> str:
+        return f"{super().details()}-darknet"

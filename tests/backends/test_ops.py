@@ -148,11 +148,15 @@ def test_depthwise_convolution(ops):
     check(ops, scenario, 30)
 
 
-def test_three_by_three_convolution_with_ragged_tiles(ops):
+@pytest.mark.parametrize("stride", [1, 2])
+def test_three_by_three_convolution_with_ragged_tiles(ops, stride):
     def scenario(bench):
         n, h, w, _ = bench.shape()
-        sides = bench.pick(16, 17, 40, 64, 65, 150), bench.pick(16, 21, 32, 70, 140)
-        return convolve(bench, Convolution(Window(3, 1, 1, bench.pick(2, 2, 0, 4, 6)), *sides), n, h, w)
+        sides = stride * bench.pick(16, 17, 40, 64, 65, 150), stride * bench.pick(16, 21, 32, 70, 140)
+        window = Window(3, stride, stride, bench.pick(2, 2, 0, 4, 6))
+        return convolve(
+            bench, Convolution(window, *sides), n, stride * h - n % stride, stride * w - h % stride
+        )
 
     check(ops, scenario, 20, WINOGRAD_TOLERANCE)
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pydarknet.backends.cpu.kernel import Launch, Task, ceil_div, kernel, offsets
-from pydarknet.backends.cpu.machine import LANES, LINE, NR
+from pydarknet.backends.cpu.machine import LANES, LINE, NR, STRIDED_WINOGRAD
 from pydarknet.backends.cpu.vector import (
     load,
     load_some,
@@ -30,6 +30,7 @@ from pydarknet.backends.geometry import Convolution, Window
 from pydarknet.jit import Floats, Ints, is_given, scalar
 
 WINOGRAD_CHANNELS = 16  # with fewer on either side, the transforms cost more than they save
+STRIDED_CHANNELS = 32  # the same for stride 2
 COPY_PIXELS = 1024  # the fewest that make a copy of a gradient worth its cost
 SMALL_GRADIENT = 2**14  # floats. Up to this, a copy costs next to nothing
 
@@ -50,9 +51,11 @@ class Layout(NamedTuple):
         if conv.groups == conv.channels == conv.filters:
             return cls(1, 1, conv.filters, taps, True, False)
         sides = conv.channels // conv.groups, conv.filters // conv.groups
-        plain = (window.size, window.stride_y, window.stride_x, window.dilation) == (3, 1, 1, 1)
+        shape = window.size, window.stride_y, window.stride_x, window.dilation
+        plain = shape == (3, 1, 1, 1) and min(sides) >= WINOGRAD_CHANNELS
+        strided = shape == (3, 2, 2, 1) and min(sides) >= STRIDED_CHANNELS and not backward
         inputs, outputs = sides[::-1] if backward else sides
-        return cls(conv.groups, inputs, outputs, taps, False, plain and min(sides) >= WINOGRAD_CHANNELS)
+        return cls(conv.groups, inputs, outputs, taps, False, plain or (strided and STRIDED_WINOGRAD))
 
     @property
     def panels(self) -> int:

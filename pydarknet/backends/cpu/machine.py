@@ -24,3 +24,4 @@ MR = 6  # rows of a register tile
 NR = NV * LANES  # its columns, and so the width of a panel of filters
 LINE = 16  # floats in a cache line
 PREFETCHING_TILES = LANES == 16  # with narrower vectors, the inner loop may have no instructions to spare
+STRIDED_WINOGRAD = LANES < 16  # wider vectors multiply so fast that its transforms eat the saving

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -132,9 +133,7 @@ class CpuOps(Ops):
     def _fused(self, conv: Convolution, x: Array, packed: Array, epilogue: Epilogue) -> None:
         layout, (phase,) = Layout.of(conv), phases(conv.window, False)
         if layout.winograd:
-            self.launch(
-                winograd.convolve(layout, conv.window.pad_before, x, packed[0], epilogue, self.threads)
-            )
+            self.launch(winograd.convolve(layout, conv.window, x, packed[0], epilogue, self.threads))
         elif epilogue.pooled is None:
             self.launch(direct.convolve(layout, phase, x, packed[0], epilogue, self.threads))
         else:
@@ -160,10 +159,12 @@ class CpuOps(Ops):
         groups = zip(packed, *(_by_group(layout, array) for array in (x, biases, residual, out)), strict=True)
         for panels, x, biases, residual, out in groups:
             if layout.winograd:
-                pad_before = 2 - conv.window.pad_before if backward else conv.window.pad_before
+                window = (
+                    replace(conv.window, padding=4 - 2 * conv.window.pad_before) if backward else conv.window
+                )
                 yield winograd.convolve(
                     layout,
-                    pad_before,
+                    window,
                     x,
                     panels,
                     Epilogue.of(biases, activation, residual, out),
@@ -191,7 +192,7 @@ class CpuOps(Ops):
             _by_group(layout, x), _by_group(layout, delta), gradient.swapaxes(0, 1), strict=True
         ):
             if layout.winograd:
-                self.launch(winograd.gradient(conv.window.pad_before, partition, *arrays))
+                self.launch(winograd.gradient(conv.window, partition, *arrays))
             elif layout.depthwise and depthwise.supports(conv.window):
                 self.launch(depthwise.gradient(conv.window.stride_x, partition, *arrays))
             else:

@@ -12,7 +12,7 @@ than to compute again. Scratch holds 36 planes of each operand:
     outputs   (36, tile, NR)                or delta
 
 A tile at the edge, with only m < 4 outputs along a side, needs just the first m + 2 planes along it.
-That saves 23% of the products on a 13×13 map.
+That saves 23% of the products on a 13×13 map. For stride 2, `strided` has other transforms.
 """
 
 from pydarknet.backends.cpu.winograd.backward import gradient

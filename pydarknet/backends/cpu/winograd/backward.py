@@ -9,25 +9,27 @@ from pydarknet.backends.cpu.kernel import Launch, Map, Task, ceil_div, kernel, p
 from pydarknet.backends.cpu.machine import LANES, NR
 from pydarknet.backends.cpu.tile import OffsetTables, multiply_packed, prefetch_part
 from pydarknet.backends.cpu.vector import load
-from pydarknet.backends.cpu.winograd import tiling
+from pydarknet.backends.cpu.winograd import strided, tiling, transforms
 from pydarknet.backends.cpu.winograd.tiling import Tiles
-from pydarknet.backends.cpu.winograd.transforms import apply_a, apply_gt, load_six, store_all
+from pydarknet.backends.cpu.winograd.transforms import apply_a, load_six, store_all
+from pydarknet.backends.geometry import Window
 from pydarknet.jit import Floats, scalar
 
 
 def gradient(
-    pad_before: int, partition: Partition, x: np.ndarray, delta: np.ndarray, out: np.ndarray
+    window: Window, partition: Partition, x: np.ndarray, delta: np.ndarray, out: np.ndarray
 ) -> Launch:
     """One group. `out` is (copy, panel, channel × 9, NR)."""
     count = tiling.count(delta)
     multiple = partition.copies if count >= 32 * partition.copies else 1  # a block is worth 32 tiles
     blocks = ceil_div(count, 3 * tiling.MOST_TILES // 4 * multiple) * multiple
-    tiles = tiling.cut(delta, pad_before, tiling.CHUNK // 2, blocks)
+    tiles = tiling.cut(delta, window, tiling.CHUNK // 2, blocks)
     tables = OffsetTables.of(
         np.arange(tiles.chunk), np.arange(tiles.most) * tiles.chunk, np.arange(tiles.chunk) * NR
     )
     arguments = x, delta, tiles, tables, partition, out, out.strides[0] // 4
-    return _gradient(partition.tasks, *arguments, scratch=tiling.scratch_size(tiles, partition.channels))
+    launch = _gradient if window.stride_x == 1 else _gradient_strided
+    return launch(partition.tasks, *arguments, scratch=tiling.scratch_size(tiles, partition.channels))
 
 
 @kernel
@@ -41,15 +43,48 @@ def _gradient(
     out: Floats,
     copy_step: int,
 ) -> None:
+    arguments = task, x, delta, tiles, tables, partition, out, copy_step
+    _one_part(6, tiling.transform_inputs, transforms.apply_gt, *arguments)
+
+
+@kernel
+def _gradient_strided(
+    task: Task,
+    x: Map,
+    delta: Map,
+    tiles: Tiles,
+    tables: OffsetTables,
+    partition: Partition,
+    out: Floats,
+    copy_step: int,
+) -> None:
+    arguments = task, x, delta, tiles, tables, partition, out, copy_step
+    _one_part(9, strided.transform_inputs, strided.apply_gt, *arguments)
+
+
+@scalar
+def _one_part(
+    side: int,
+    transform_inputs: Any,
+    apply_gt: Any,
+    task: Task,
+    x: Map,
+    delta: Map,
+    tiles: Tiles,
+    tables: OffsetTables,
+    partition: Partition,
+    out: Floats,
+    copy_step: int,
+) -> None:
     """Some input channels and panels of one copy, summed over that copy's blocks."""
     copy, channel, first = part_of(partition, task.number)
-    channels = min(partition.channels, x.c - channel)
+    channels, planes = min(partition.channels, x.c - channel), side * side
     spare, sums, deltas, inputs = tiling.divide_scratch(tiles, task.scratch)
     input_plane, output_plane = tiling.input_plane_size(tiles), tiling.output_plane_size(tiles)
     for block in range(
         tiles.blocks * copy // partition.copies, tiles.blocks * (copy + 1) // partition.copies
     ):
-        tiling.transform_inputs(x, channel, channels, tiles, block, spare, inputs)
+        transform_inputs(x, channel, channels, tiles, block, spare, inputs)
         start, count = tiling.span(tiles, block)
         for column in range(first, min(first + partition.panels * NR, delta.c), NR):
             width = min(NR, delta.c - column)
@@ -62,22 +97,15 @@ def _gradient(
                     min(tiles.chunk, channels - c),
                     out + (copy * copy_step + (column * x.c + (channel + c) * NR) * 9),
                 )
-                for i in range(36):
-                    t, end = tiling.tiles_using(tiles, block, i)
-                    a = inputs + ((c // tiles.chunk * 36 + i) * input_plane + t * tiles.chunk)
-                    b = deltas + (i * output_plane + t * NR)
-                    multiply_packed(
-                        sums + i * tiling.FILTER_PLANE,
-                        a,
-                        tables,
-                        b,
-                        height,
-                        width,
-                        end - t,
-                        False,
-                        prefetch_part(raw, i, height * NR // 4),
-                    )
-                _add_filters(sums, height, width, spare, raw)
+                for i in range(planes):
+                    of_filters, of_deltas = tiling.partners(side, i)
+                    t, end = tiling.tiles_using(tiles, block, of_deltas)
+                    a = inputs + ((c // tiles.chunk * planes + i) * input_plane + t * tiles.chunk)
+                    b = deltas + (of_deltas * output_plane + t * NR)
+                    total, add = sums + of_filters * tiling.FILTER_PLANE, i // side > 5 or i % side > 5
+                    ahead = prefetch_part(raw, of_filters, height * NR // 4)
+                    multiply_packed(total, a, tables, b, height, width, end - t, add, ahead)
+                _add_filters(apply_gt, sums, height, width, spare, raw)
 
 
 @scalar
@@ -97,7 +125,7 @@ def _transform_delta(delta: Map, corner: Any, column: int, spare: Floats, out: F
 
 
 @scalar
-def _add_filters(sums: Floats, height: int, width: int, spare: Floats, raw: Floats) -> None:
+def _add_filters(apply_gt: Any, sums: Floats, height: int, width: int, spare: Floats, raw: Floats) -> None:
     for k in range(height):
         for lane in range(0, width, LANES):
             for j in range(6):

@@ -11,9 +11,10 @@ from pydarknet.backends.cpu.kernel import Launch, Map, Task, ceil_div, kernel, p
 from pydarknet.backends.cpu.machine import L2, LANES, LINE, MR, NR
 from pydarknet.backends.cpu.tile import OffsetTables, multiply_packed, prefetch_part
 from pydarknet.backends.cpu.vector import Vector, load, load_some, splat, store, store_some
-from pydarknet.backends.cpu.winograd import tiling
+from pydarknet.backends.cpu.winograd import strided, tiling, transforms
 from pydarknet.backends.cpu.winograd.tiling import Tiles
-from pydarknet.backends.cpu.winograd.transforms import apply_at, apply_g, load_six, prefetch_all, store_all
+from pydarknet.backends.cpu.winograd.transforms import apply_at, load_six, prefetch_all, store_all
+from pydarknet.backends.geometry import Window
 from pydarknet.jit import Floats, is_given, scalar
 
 # The times to transform a panel of filters and a tile's inputs, where the product of those two takes 1.
@@ -21,23 +22,21 @@ FILTER_TRANSFORM, INPUT_TRANSFORM = 6, 32 / NR
 
 
 def convolve(
-    layout: Layout, pad_before: int, x: np.ndarray, filters: np.ndarray, epilogue: Epilogue, threads: int
+    layout: Layout, window: Window, x: np.ndarray, filters: np.ndarray, epilogue: Epilogue, threads: int
 ) -> Launch:
     """One group. `filters` is (panel, channel × 9, NR)."""
     # Larger blocks transform the filters less often, but smaller ones can keep their inputs in L2 too.
-    cached = 3 * L2 // 4 // (36 * (layout.inputs + NR))
+    cached = 3 * L2 // 4 // (tiling.input_side(window) ** 2 * layout.inputs + 36 * NR)
     most = min(cached if cached >= 6 * MR else tiling.MOST_TILES, tiling.MOST_TILES)
     count = tiling.count(epilogue.out)
     fewest = ceil_div(count, most)
     choices = range(fewest, min(fewest + 2 * threads, count + 1))
     blocks = min(choices, key=lambda blocks: _time(count / blocks, blocks, layout.panels, threads))
-    tiles = tiling.cut(
-        epilogue.out, pad_before, min(tiling.CHUNK, ceil_div(layout.inputs, LINE) * LINE), blocks
-    )
+    tiles = tiling.cut(epilogue.out, window, min(tiling.CHUNK, ceil_div(layout.inputs, LINE) * LINE), blocks)
     tables = OffsetTables.of(
         np.arange(tiles.most) * tiles.chunk, np.arange(tiles.chunk), np.arange(tiles.most) * NR
     )
-    return _convolve(
+    return (_convolve if window.stride_x == 1 else _convolve_strided)(
         tiles.blocks * layout.panels,
         x,
         tiles,
@@ -58,29 +57,52 @@ def _time(tiles: float, blocks: int, panels: int, threads: int) -> float:
 def _convolve(
     task: Task, x: Map, tiles: Tiles, tables: OffsetTables, filters: Floats, epilogue: Epilogue
 ) -> None:
+    _one_panel(6, tiling.transform_inputs, transforms.apply_g, task, x, tiles, tables, filters, epilogue)
+
+
+@kernel
+def _convolve_strided(
+    task: Task, x: Map, tiles: Tiles, tables: OffsetTables, filters: Floats, epilogue: Epilogue
+) -> None:
+    _one_panel(9, strided.transform_inputs, strided.apply_g, task, x, tiles, tables, filters, epilogue)
+
+
+@scalar
+def _one_panel(
+    side: int,
+    transform_inputs: Any,
+    apply_g: Any,
+    task: Task,
+    x: Map,
+    tiles: Tiles,
+    tables: OffsetTables,
+    filters: Floats,
+    epilogue: Epilogue,
+) -> None:
     """One panel of one block of tiles."""
-    panels = (epilogue.out.c - 1) // NR + 1
+    panels, planes = (epilogue.out.c - 1) // NR + 1, side * side
     block, column = task.number // panels, task.number % panels * NR
     spare, transformed, outputs, inputs = tiling.divide_scratch(tiles, task.scratch)
     if task.previous // panels != block:
-        tiling.transform_inputs(x, 0, x.c, tiles, block, spare, inputs)
+        transform_inputs(x, 0, x.c, tiles, block, spare, inputs)
 
     (start, count), width = tiling.span(tiles, block), min(NR, epilogue.out.c - column)
     input_plane, output_plane = tiling.input_plane_size(tiles), tiling.output_plane_size(tiles)
+    for i in range(36):
+        sums, (first, end) = outputs + i * output_plane, tiling.tiles_using(tiles, block, i)
+        _clear(sums, first)
+        _clear(sums + end * NR, count - end)
     for c in range(0, x.c, tiles.chunk):
         depth, raw = min(tiles.chunk, x.c - c), filters + (column * x.c + c * NR) * 9
-        _transform_filters(raw, depth, transformed)
-        for i in range(36):
-            ahead = prefetch_part(raw + depth * 9 * NR, i, depth * NR // 4)  # of the next filters
-            sums, (first, end) = outputs + i * output_plane, tiling.tiles_using(tiles, block, i)
-            if c == 0:
-                _clear(sums, first)
-                _clear(sums + end * NR, count - end)
-            a, b = (
-                inputs + ((c // tiles.chunk * 36 + i) * input_plane + first * tiles.chunk),
-                transformed + i * tiling.FILTER_PLANE,
-            )
-            multiply_packed(sums + first * NR, a, tables, b, end - first, width, depth, c > 0, ahead)
+        _transform_filters(apply_g, raw, depth, transformed)
+        for i in range(planes):
+            of_filters, of_outputs = tiling.partners(side, i)
+            ahead = prefetch_part(raw + depth * 9 * NR, of_filters, depth * NR // 4)  # of the next filters
+            first, end = tiling.tiles_using(tiles, block, of_outputs)
+            a = inputs + ((c // tiles.chunk * planes + i) * input_plane + first * tiles.chunk)
+            b = transformed + of_filters * tiling.FILTER_PLANE
+            sums, add = outputs + (of_outputs * output_plane + first * NR), c > 0 or of_filters != of_outputs
+            multiply_packed(sums, a, tables, b, end - first, width, depth, add, ahead)
     for t in range(count):
         coming = tiling.corner_of(tiles, start + t + 1)
         if not is_given(epilogue.pooled.data):
@@ -108,7 +130,7 @@ def _prefetch_tile(x: Map, corner: Any, column: int) -> None:
 
 
 @scalar
-def _transform_filters(raw: Floats, depth: int, out: Floats) -> None:
+def _transform_filters(apply_g: Any, raw: Floats, depth: int, out: Floats) -> None:
     for k in range(depth):
         for lane in range(0, NR, LANES):
             g = raw + (k * 9 * NR + lane)

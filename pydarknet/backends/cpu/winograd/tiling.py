@@ -8,12 +8,13 @@ from pydarknet.backends.cpu.kernel import Map, ceil_div, offsets, pixel_at
 from pydarknet.backends.cpu.machine import L2, LANES, LINE, NR
 from pydarknet.backends.cpu.vector import Vector, load_some, splat
 from pydarknet.backends.cpu.winograd.transforms import apply_bt, load_six, prefetch_all, store_all, trim
+from pydarknet.backends.geometry import Window
 from pydarknet.jit import Floats, Ints, scalar, scalar_out_of_line
 
 CHUNK = 64 if 36 * 64 * NR <= L2 // 2 else 32  # the most input channels in one product
 MOST_TILES = 3 * L2 // 4 // (36 * NR)  # in a block, so that their outputs stay in L2
 FILTER_PLANE = CHUNK * NR + LINE  # a spare line keeps the planes in different cache sets
-SPARE = 36 * LANES  # a tile between its two passes
+SPARE = 84 * LANES  # a tile between its two passes, in whole lines
 
 
 class Tiles(NamedTuple):
@@ -31,6 +32,11 @@ class Tiles(NamedTuple):
     h: int
     w: int
     pad_before: int  # padding above and to the left of the input
+    side: int  # of a tile's inputs
+
+
+def input_side(window: Window) -> int:
+    return 3 * window.stride_x + 3
 
 
 def count(out: np.ndarray) -> int:
@@ -38,7 +44,7 @@ def count(out: np.ndarray) -> int:
     return n * ceil_div(h, 4) * ceil_div(w, 4)
 
 
-def cut(out: np.ndarray, pad_before: int, chunk: int, blocks: int) -> Tiles:
+def cut(out: np.ndarray, window: Window, chunk: int, blocks: int) -> Tiles:
     (n, h, w, _), total = out.shape, count(out)
     corners = np.indices((n, ceil_div(h, 4), ceil_div(w, 4))).reshape(3, -1).T * (1, 4, 4)
     below, right = corners[:, 1] + 4 > h, corners[:, 2] + 4 > w
@@ -53,7 +59,8 @@ def cut(out: np.ndarray, pad_before: int, chunk: int, blocks: int) -> Tiles:
         chunk,
         h,
         w,
-        pad_before,
+        window.pad_before,
+        input_side(window),
     )
 
 
@@ -64,8 +71,19 @@ def span(tiles: Tiles, block: int) -> tuple[int, int]:
 
 
 @scalar
+def partners(side: int, plane: int) -> tuple[int, int]:
+    """The filter plane and the output plane that go with an input plane. `strided` has the table."""
+    if side == 6:
+        return plane, plane
+    i, j = plane // side, plane % side
+    return 6 * min(i, 5) + min(j, 5), 6 * (i if i < 5 else i - 4) + (j if j < 5 else j - 4)
+
+
+@scalar
 def tiles_using(tiles: Tiles, block: int, plane: int) -> tuple[int, int]:
-    """The range of a block's tiles that need this plane."""
+    """The range of a block's tiles that need this output plane."""
+    if tiles.side != 6 and (plane // 6 == 5 or plane % 6 == 5):
+        return 0, 0
     bounds = tiles.bounds + 5 * block
     below, right = plane // 6 < (tiles.h - 1) % 4 + 3, plane % 6 < (tiles.w - 1) % 4 + 3
     return bounds[0 if below else 1] - bounds[0], bounds[(4 if below else 3) if right else 2] - bounds[0]
@@ -94,7 +112,8 @@ def divide_scratch(tiles: Tiles, scratch: Floats) -> Any:
 
 
 def scratch_size(tiles: Tiles, channels: int) -> int:
-    return divide_scratch(tiles, 0)[3] + ceil_div(channels, tiles.chunk) * 36 * input_plane_size(tiles)
+    planes = ceil_div(channels, tiles.chunk) * tiles.side**2
+    return divide_scratch(tiles, 0)[3] + planes * input_plane_size(tiles)
 
 
 @scalar

@@ -6,7 +6,7 @@ The points are 0, ±P, ±Q and ∞. With PQ = 1 they round less than the usual �
 import math
 from typing import Any
 
-from pydarknet.backends.cpu.vector import Vector, load, prefetch, store
+from pydarknet.backends.cpu.vector import Vector, load, plus_minus, prefetch, store
 from pydarknet.jit import Floats, scalar
 
 P, Q = math.sqrt(0.5), math.sqrt(2)
@@ -18,7 +18,8 @@ KP, KQ = 1 / (2 * PP * (PP - QQ)), 1 / (2 * QQ * (QQ - PP))  # usually in G; in 
 def apply_bt(d0: Vector, d1: Vector, d2: Vector, d3: Vector, d4: Vector, d5: Vector) -> Any:
     even_p, odd_p, even_q, odd_q = d4 - QQ * d2, d3 - QQ * d1, d4 - PP * d2, d3 - PP * d1
     first, last = d0 + d4 - (PP + QQ) * d2, d1 + d5 - (PP + QQ) * d3
-    return first, even_p + P * odd_p, even_p - P * odd_p, even_q + Q * odd_q, even_q - Q * odd_q, last
+    p, q = plus_minus(even_p, P, odd_p), plus_minus(even_q, Q, odd_q)
+    return first, p[0], p[1], q[0], q[1], last
 
 
 @scalar
@@ -32,8 +33,8 @@ def trim(d: Any, outputs: int) -> Any:
 
 @scalar
 def apply_g(g0: Vector, g1: Vector, g2: Vector) -> Any:
-    even_p, even_q = g0 + PP * g2, g0 + QQ * g2
-    return g0, even_p + P * g1, even_p - P * g1, even_q + Q * g1, even_q - Q * g1, g2
+    p, q = plus_minus(g0 + PP * g2, P, g1), plus_minus(g0 + QQ * g2, Q, g1)
+    return g0, p[0], p[1], q[0], q[1], g2
 
 
 @scalar
