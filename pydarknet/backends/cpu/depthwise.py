@@ -43,11 +43,14 @@ def _inside(x: Map, y: int, column: Column) -> Column:
 
 @scalar
 def _read(x: Map, lines: Any, column: int, count: int) -> Column:
-    if column >= x.w:
-        return splat(0), splat(0), splat(0)
     at = column * x.pixel
     prefetch(lines[2] + (at + x.row))
     return load_some(lines[0] + at, count), load_some(lines[1] + at, count), load_some(lines[2] + at, count)
+
+
+@scalar
+def _read_or_zero(x: Map, lines: Any, column: int, count: int) -> Column:
+    return _read(x, lines, column, count) if column < x.w else (splat(0), splat(0), splat(0))
 
 
 @scalar
@@ -89,27 +92,44 @@ def convolve_line(
     stride: int, x: Map, starts: Any, y: int, filters: Floats, epilogue: Epilogue, line: Floats
 ) -> None:
     """Line y of the output, up to its rectifier, from the three lines of x at `starts`."""
-    out = epilogue.out
     for c in range(0, x.c, LANES):
-        count, lines, target = x.c - c, (starts[0] + c, starts[1] + c, starts[2] + c), line + c
-        left = _inside(x, y * stride, _weights(_taps(filters, c, 0)))
-        middle = _inside(x, y * stride, _weights(_taps(filters, c, 1)))
-        right = _inside(x, y * stride, _weights(_taps(filters, c, 2)))
-        bias = bias_at(epilogue, c, count)
-        if stride == 1:
-            seen = _read(x, lines, 0, count)
-            this, following = _dot(bias, middle, seen), _dot(bias, left, seen)
-            for i in range(out.w):
-                seen = _read(x, lines, i + 1, count)
-                store_some(target + i * out.pixel, rectify(epilogue, _dot(this, right, seen)), count)
-                this, following = _dot(following, middle, seen), _dot(bias, left, seen)
+        if LANES < 16 and c + LANES <= x.c:  # only AVX-512 masks its lanes for free
+            _slide(stride, x, starts, y, filters, epilogue, line, c, LANES)
         else:
-            this = bias
-            for i in range(out.w):
-                this = _dot(this, middle, _read(x, lines, 2 * i, count))
-                seen = _read(x, lines, 2 * i + 1, count)
-                store_some(target + i * out.pixel, rectify(epilogue, _dot(this, right, seen)), count)
-                this = _dot(bias, left, seen)
+            _slide(stride, x, starts, y, filters, epilogue, line, c, x.c - c)
+
+
+@scalar
+def _slide(
+    stride: int,
+    x: Map,
+    starts: Any,
+    y: int,
+    filters: Floats,
+    epilogue: Epilogue,
+    line: Floats,
+    c: int,
+    count: int,
+) -> None:
+    """One vector of channels. Only the last pixel's window can pass the end of the line."""
+    lines, target, last = (starts[0] + c, starts[1] + c, starts[2] + c), line + c, epilogue.out.w - 1
+    left = _inside(x, y * stride, _weights(_taps(filters, c, 0)))
+    middle = _inside(x, y * stride, _weights(_taps(filters, c, 1)))
+    right = _inside(x, y * stride, _weights(_taps(filters, c, 2)))
+    bias, seen = bias_at(epilogue, c, count), _read(x, lines, 0, count)
+    this, following = _dot(bias, middle, seen), _dot(bias, left, seen)
+    if stride == 1:
+        for i in range(last):
+            seen = _read(x, lines, i + 1, count)
+            store_some(target + i * epilogue.out.pixel, rectify(epilogue, _dot(this, right, seen)), count)
+            this, following = _dot(following, middle, seen), _dot(bias, left, seen)
+    else:
+        for i in range(last):
+            seen = _read(x, lines, 2 * i + 1, count)
+            store_some(target + i * epilogue.out.pixel, rectify(epilogue, _dot(this, right, seen)), count)
+            this = _dot(_dot(bias, left, seen), middle, _read(x, lines, 2 * i + 2, count))
+    this = _dot(this, right, _read_or_zero(x, lines, last * stride + 1, count))
+    store_some(target + last * epilogue.out.pixel, rectify(epilogue, this), count)
 
 
 def gradient(stride: int, partition: Partition, x: np.ndarray, delta: np.ndarray, out: np.ndarray) -> Launch:
@@ -137,18 +157,18 @@ def _gradient(copy: int, copies: int, stride: int, x: Map, delta: Map, out: Floa
             count, lines, source = x.c - c, _lines(x, n, y * stride, c), pixel_at(delta, n, y, 0) + c
             left = middle = right = (splat(0), splat(0), splat(0))
             this = load_some(source, count)
-            seen = _read(x, lines, 0, count)
+            seen = _read_or_zero(x, lines, 0, count)
             for i in range(delta.w):
                 prefetch(source + (i * delta.pixel + delta.row))
                 following = load_some(source + (i + 1) * delta.pixel, count) if i + 1 < delta.w else splat(0)
                 middle = _add_scaled(middle, this, seen)
                 if stride == 1:
                     left = _add_scaled(left, following, seen)
-                seen = _read(x, lines, i * stride + 1, count)
+                seen = _read_or_zero(x, lines, i * stride + 1, count)
                 right = _add_scaled(right, this, seen)
                 if stride == 2:
                     left = _add_scaled(left, following, seen)
-                    seen = _read(x, lines, 2 * i + 2, count)
+                    seen = _read_or_zero(x, lines, 2 * i + 2, count)
                 this = following
             sums = out + copy * copy_step
             _add_to(_taps(sums, c, 0), _inside(x, y * stride, left))
