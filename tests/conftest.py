@@ -1,6 +1,7 @@
 """The default device, and the C darknets for every test that compares with one."""
 
 import os
+import signal
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
@@ -33,6 +34,12 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
     return _fail_in_ci((yield))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c_interrupts():
+    """A shell's background job starts with SIGINT ignored."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

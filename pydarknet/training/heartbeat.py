@@ -20,6 +20,7 @@ from pydarknet.errors import log
 BEAT = 5.0
 POLL = 0.02
 SILENCE = 300.0
+FORWARDING = 1.0
 
 
 @contextmanager
@@ -50,8 +51,14 @@ def _beat(mpi: Any, world: Any, leaving: threading.Event) -> None:
         log.error(
             "process %d of %d has lost touch with another (%s); %s", world.rank, world.size, error, remedy
         )
-        faulthandler.dump_traceback_later(BEAT, exit=True)  # Abort hangs if mpiexec is out of reach
-        mpi.COMM_WORLD.Abort(1)
+        abort(mpi.COMM_WORLD)
+
+
+def abort(world: Any) -> None:
+    """End every rank. mpiexec drops the output that it has not yet passed on, so it gets a moment."""
+    time.sleep(FORWARDING)
+    faulthandler.dump_traceback_later(BEAT, exit=True)  # Abort hangs if mpiexec is out of reach
+    world.Abort(1)
 
 
 def _finish(meeting: Any) -> None:

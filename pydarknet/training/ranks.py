@@ -27,7 +27,7 @@ from pydarknet.network.parameters import Parameters
 from pydarknet.network.settings import Settings
 from pydarknet.resources import allowed_cores, usable_cores
 from pydarknet.shell import install_command
-from pydarknet.training.heartbeat import heartbeat
+from pydarknet.training.heartbeat import abort, heartbeat
 from pydarknet.training.step import Diverged
 
 if TYPE_CHECKING:
@@ -216,7 +216,7 @@ class MpiRanks(Ranks):
             raise
         except BaseException:
             log.exception("process %d of %d failed in an update", self.index, self.count)
-            self._world.Abort(1)
+            abort(self._world)
 
     def _exchange(self, value: Any) -> list[Any]:
         values = self._world.allgather(value)
