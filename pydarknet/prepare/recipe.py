@@ -12,6 +12,7 @@ from pydarknet.data.images import image_size, letterbox_size
 from pydarknet.errors import log
 from pydarknet.layers.avgpool import Avgpool
 from pydarknet.layers.detection_head import DetectionHead
+from pydarknet.layers.yolov4 import YoloV4
 from pydarknet.layers.yolov5 import YoloV5
 from pydarknet.network.architecture import Architecture
 
@@ -28,6 +29,7 @@ MOST_ENLARGEMENT = 2
 SAME_ASPECT = 1.15  # images whose aspects mostly agree within this factor are stretched
 RATE = 0.004  # Adam's, for 16 images and a million parameters
 DECAY, MOST_DECAY = 0.00025, 0.0005  # the first, for as many passes over the set as it has images
+LEAST_IOU_NORMALIZER = 0.4  # the usual 0.07 suits a long run; a short one ends with loose boxes
 PASSES = 200  # over the set's pixels, in a run of the default length
 FEWEST_ITERATIONS = 5000
 CHIRAL = re.compile(r"\w|.*(?<![a-z])(left|right)(?![a-z]).*", re.IGNORECASE)  # a character, or a direction
@@ -119,7 +121,7 @@ class Recipe(TemplateRecipe):
         passes = PASSES * len(dataset) * min(math.prod(self.size) / pixels, 4) / self.batch
         self.iterations = max(FEWEST_ITERATIONS, math.ceil(passes / 100) * 100)
         size_factor = min(1e6 / template.parameter_count(), 1) ** (1 / 3)
-        self.rate = float(f"{RATE * math.sqrt(self.batch / 16) * size_factor / (2 if pretrained else 1):.2g}")
+        self.rate = float(f"{RATE * math.sqrt(self.batch / 16) * size_factor:.2g}")
         self.pretrained = pretrained
         chiral = next(filter(CHIRAL.fullmatch, names), None)
         self.flip = chiral is None
@@ -187,6 +189,8 @@ class Recipe(TemplateRecipe):
         if isinstance(head, YoloV5):
             options |= {"loss": "yolov5-darknet", "scale_x_y": 2, "box_gain": 0.1, "obj_gain": 0.5}
             options |= {"cls_gain": f"{0.05 * self.dataset.classes:g}", "balance": 1}
+        elif isinstance(head, YoloV4) and not head.options.new_coords:
+            options["iou_normalizer"] = f"{max(head.options.iou_normalizer, LEAST_IOU_NORMALIZER):g}"
         elif head.loss_function == "forward_yolo_layer":  # the fork's dialect would bring the fork's loss
             options["loss"] = "yolov3"
         return options

@@ -82,6 +82,12 @@ def test_decay_grows_with_the_passes_over_the_set(chosen, iterations, decay):
     assert (len(Path("set_train.txt").read_text().split()), net.decay) == (26, pytest.approx(decay, rel=0.05))
 
 
+@pytest.mark.parametrize(("flags", "wanted"), [([], 0.4), (["-keep_recipe"], 0.07)])
+def test_a_short_run_weighs_the_forks_box_loss_more(chosen, flags, wanted):
+    architecture, _ = chosen([(64, 64)], 30, "-from", "yolov4-tiny.cfg", *flags)
+    assert [head.options.iou_normalizer for head in architecture.heads] == pytest.approx([wanted] * 2)
+
+
 def test_yolov5s_own_rate_follows_the_batch(chosen):
     net = chosen([(64, 64)], 30, "-from", "yolov5s.cfg", "-keep_recipe")[0].settings
     assert (net.batch, net.learning_rate, net.decay) == pytest.approx((16, 0.01 * 16, 0.0005 / 16), rel=0.01)
