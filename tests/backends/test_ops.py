@@ -148,17 +148,16 @@ def test_depthwise_convolution(ops):
     check(ops, scenario, 30)
 
 
-@pytest.mark.parametrize("stride", [1, 2])
-def test_three_by_three_convolution_with_ragged_tiles(ops, stride):
+def test_three_by_three_convolution_with_ragged_tiles(ops):
     def scenario(bench):
-        n, h, w, _ = bench.shape()
+        stride, (n, h, w, _) = bench.pick(1, 2), bench.shape()
         sides = stride * bench.pick(16, 17, 40, 64, 65, 150), stride * bench.pick(16, 21, 32, 70, 140)
         window = Window(3, stride, stride, bench.pick(2, 2, 0, 4, 6))
         return convolve(
             bench, Convolution(window, *sides), n, stride * h - n % stride, stride * w - h % stride
         )
 
-    check(ops, scenario, 20, WINOGRAD_TOLERANCE)
+    check(ops, scenario, 40, WINOGRAD_TOLERANCE)
 
 
 @pytest.mark.parametrize(
