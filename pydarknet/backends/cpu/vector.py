@@ -116,19 +116,6 @@ def _first_lanes(builder: Any, count: Any) -> Any:
 
 
 @intrinsic
-def plus_minus(typing: Any, a: Any, factor: Any, b: Any) -> Any:
-    """a ± factor · b in two fused instructions. LLVM would share the product, which takes three."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        a, factor, b = values[0], _as_vector(context, builder, values[1], signature.args[1]), values[2]
-        name = f"llvm.fmuladd.v{LANES}f32"
-        both = [call(builder, name, VECTOR, signed, b, a) for signed in (factor, builder.fneg(factor))]
-        return context.make_tuple(builder, signature.return_type, both)
-
-    return types.UniTuple(vector, 2)(vector, factor, vector), emit
-
-
-@intrinsic
 def load(typing: Any, pointer: Any) -> Any:
     return vector(pointer), lambda context, builder, signature, values: read(builder, values[0])
 
@@ -214,6 +201,19 @@ def _pointer_sum(context: Any, builder: Any, signature: Any, values: Any) -> Any
 @intrinsic
 def splat(typing: Any, number: Any) -> Any:
     return vector(number), lambda context, builder, _, values: _as_vector(context, builder, values[0], number)
+
+
+@intrinsic
+def plus_minus(typing: Any, a: Any, factor: Any, b: Any) -> Any:
+    """a ± factor · b in two fused instructions. LLVM would share the product, which takes three."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        a, factor, b = values[0], _as_vector(context, builder, values[1], signature.args[1]), values[2]
+        name = f"llvm.fmuladd.v{LANES}f32"
+        both = [call(builder, name, VECTOR, signed, b, a) for signed in (factor, builder.fneg(factor))]
+        return context.make_tuple(builder, signature.return_type, both)
+
+    return types.UniTuple(vector, 2)(vector, factor, vector), emit
 
 
 def _define_binary(functions: list[Any], result: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
